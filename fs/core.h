@@ -62,6 +62,7 @@ struct volume {
     struct replica *replica; /* that moves it from state to state, or NULL */
     atomic_bool is_changing;
     pthread_mutex_t checkpoint_lock;
+    struct census_cache *censuses; /* has a lock of its own */
 
     pthread_mutex_t lock; /* for the fields below */
     struct meta *meta;

@@ -20,6 +20,7 @@ struct store_usage {
     uint64_t log_files;
     uint64_t damaged_files; /* segments and log files in which damage was found */
     bool space_is_low;      /* writers get -ENOSPC, or soon will */
+    bool slows_writers;     /* the log is over 1.5 times its limit */
     bool metadata_damaged;  /* a row could not be read: the store needs a rebuild */
     bool read_only;
     char failure[256];     /* why the volume turned read-only by itself, or empty */
@@ -44,11 +45,25 @@ struct tree_usage {
     uint64_t uploaded_bytes;  /* of packed_bytes: on the remote */
     uint64_t offloaded_bytes; /* and only there */
     uint64_t segments;
+    uint64_t log_files;
+    uint64_t damaged_files;                           /* of those two */
     char segment_paths[USAGE_MAX_SEGMENTS_NAMED][32]; /* the first few, within the store */
 };
 
-/* Walks a directory, or looks at one file. */
+/* Of a directory, or of one file. It looks at the files of only those directories that have changed
+ * since they were last counted: see fs/census.h. What moves meanwhile may be missed or counted
+ * twice. */
 int volume_tree_usage(struct volume *volume, uint64_t inode, const struct progress *progress,
                       struct tree_usage *out);
+
+/* Hears of the tree of each subdirectory, in name order. An error ends the count. */
+struct part_visitor {
+    int (*visit)(void *context, const char *name, const struct tree_usage *usage);
+    void *context;
+};
+
+/* The same, with the parts in the one pass. */
+int volume_usage_by_part(struct volume *volume, uint64_t inode, const struct progress *progress,
+                         const struct part_visitor *visitor, struct tree_usage *out);
 
 #endif

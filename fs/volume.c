@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "fs/census_cache.h"
 #include "fs/core.h"
 #include "fs/lifetime.h"
 #include "store/log_replay.h"
@@ -184,7 +185,8 @@ int volume_open(const char *path, const struct volume_config *config, struct vol
         condition_init(&volume->upkeep.changed);
         condition_init(&volume->backlog.changed);
         condition_init(&volume->observer_idle);
-        err = open_parts(volume, path, problem);
+        volume->censuses = census_cache_create(CENSUS_CACHE_SIZE);
+        err = volume->censuses ? open_parts(volume, path, problem) : -ENOMEM;
     }
     if (!err) {
         *out = volume;
@@ -225,6 +227,7 @@ void volume_abandon(struct volume *volume)
     if (volume->store)
         space_destroy(&volume->space);
     store_close(volume->store);
+    census_cache_destroy(volume->censuses);
     buffer_free(&volume->replay_gaps);
     id_map_free(&volume->directory_changes.directories);
     pins_free(&volume->pins);

@@ -40,6 +40,12 @@ int container_seek(struct meta *meta, uint64_t from, struct container *container
 int container_put(struct meta *meta, const struct container *container);
 int container_delete(struct meta *meta, uint64_t id);
 
+/* What meta/stamps.h has stamped whenever content has moved out of a container. */
+static inline uint64_t container_stamp_key(uint64_t id)
+{
+    return ~id;
+}
+
 /* Appends every struct container, by id. */
 int container_list(struct meta *meta, struct buffer *containers);
 

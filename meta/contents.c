@@ -126,6 +126,7 @@ int content_move(struct meta *meta, const struct content *content, const struct 
 
     if (to->size != content->location.size)
         return meta_damaged(meta, "the length of content", content->id);
+    stamp(&meta->stamps, container_stamp_key(content->location.container));
     int err = count_in_container(meta, &content->location, LEAVES);
 
     if (!err)

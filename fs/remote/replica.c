@@ -128,6 +128,7 @@ static int switch_view(struct change *change)
     mutex_lock(&volume->lock);
     if (!err && descends)
         err = ghosts_save(volume, &replica->ghosts, buffer_slice(&change->rows), &saved);
+    stamp_all(&volume->meta->stamps);
     if (!err)
         err = meta_reload(volume->meta);
     if (!err)
@@ -272,7 +273,7 @@ static bool until_stopped(void *replica, const char *stage, uint64_t files, uint
 static void *follow(void *argument)
 {
     struct replica *replica = argument;
-    const struct progress progress = {until_stopped, replica};
+    const struct progress progress = {.update = until_stopped, .context = replica};
 
     for (;;) {
         uint64_t due = clock_steady() + replica->interval;
