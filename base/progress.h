@@ -11,13 +11,29 @@ struct progress {
      * "packing"; the counts are totals so far. Returning false stops the work without harm. */
     bool (*update)(void *context, const char *stage, uint64_t files, uint64_t bytes);
     void *context;
+    /* Hears, on that thread, about what a stage's counts will come to: 0 for one that is unknown.
+     * NULL if nobody is shown the time left. */
+    void (*expect)(void *context, const char *stage, uint64_t files, uint64_t bytes);
 };
 
-/* Returns 0, or -ECANCELED. progress may be NULL. */
+/* Returns 0, or -ECANCELED. progress may be NULL, here and below. */
 static inline int progress_update(const struct progress *progress, const char *stage,
                                   uint64_t files, uint64_t bytes)
 {
     return !progress || progress->update(progress->context, stage, files, bytes) ? 0 : -ECANCELED;
+}
+
+/* Whether it is worth any work to find out what to expect. */
+static inline bool progress_wants_goals(const struct progress *progress)
+{
+    return progress && progress->expect;
+}
+
+static inline void progress_expect(const struct progress *progress, const char *stage,
+                                   uint64_t files, uint64_t bytes)
+{
+    if (progress_wants_goals(progress))
+        progress->expect(progress->context, stage, files, bytes);
 }
 
 #endif

@@ -7,15 +7,19 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "base/units.h"
+#include "tools/meter.h"
 
 #define REDRAW_EVERY (100 * MILLISECOND)
 #define ERASE_LINE "\r\033[K"
+#define GREEN "\033[32m"
+#define RED "\033[1;31m"
+#define PLAIN "\033[0m"
 
 enum { LINE_SIZE = 2 * PATH_MAX };
 
@@ -105,6 +109,18 @@ void cli_hint(const char *format, ...)
     va_end(arguments);
 }
 
+void cli_print_verdict(const char *label, bool is_good, const char *text)
+{
+    const char *no_color = getenv("NO_COLOR");
+    bool has_color = cli_is_terminal(STDOUT_FILENO) && !(no_color && *no_color);
+    char line[LINE_SIZE];
+
+    cli_erase_progress();
+    /* cli_finish() notices what was lost. */
+    (void)printf("%s%s%s%s\n", label, has_color ? (is_good ? GREEN : RED) : "",
+                 text_escape(text, line, sizeof line), has_color ? PLAIN : "");
+}
+
 int cli_print_json(json_t *fields)
 {
     if (!fields) {
@@ -160,38 +176,62 @@ bool cli_interrupted(void)
     return interrupted;
 }
 
-struct meter {
-    bool on_terminal;
-    uint64_t started;
+bool cli_is_terminal(int fd)
+{
+    const char *terminal = getenv("TERM");
+
+    return isatty(fd) && !(terminal && !strcmp(terminal, "dumb"));
+}
+
+struct display {
+    struct meter meter;
     uint64_t next_draw;
 };
 
+/* A line that wrapped could not be erased. */
+static int usable_columns(void)
+{
+    struct winsize size;
+
+    return !ioctl(STDERR_FILENO, TIOCGWINSZ, &size) && size.ws_col ? size.ws_col - 1 : INT_MAX;
+}
+
 static bool draw_progress(void *context, const char *stage, uint64_t files, uint64_t bytes)
 {
-    struct meter *meter = context;
-    uint64_t now = meter->on_terminal ? clock_steady() : 0;
-    char word[24];
+    struct display *display = context;
+    uint64_t now = clock_steady();
 
-    if (now >= meter->next_draw) {
-        meter->next_draw = now + REDRAW_EVERY;
+    meter_note(&display->meter, stage, (struct amount){files, bytes}, now);
+    if (now >= display->next_draw) {
+        display->next_draw = now + REDRAW_EVERY;
         progress_is_drawn = true;
-        (void)fprintf(
-            stderr, ERASE_LINE "%s: %s files, %s, %s/s, %s", text_escape(stage, word, sizeof word),
-            format_count(files).text, format_size(bytes).text,
-            format_size((uint64_t)((double)bytes * SECOND / (double)(now - meter->started))).text,
-            format_duration((now - meter->started) / SECOND * SECOND).text);
+        (void)fprintf(stderr, ERASE_LINE "%.*s", usable_columns(),
+                      meter_describe(&display->meter, now).text);
     }
+    return !interrupted;
+}
+
+static void note_goal(void *context, const char *stage, uint64_t files, uint64_t bytes)
+{
+    struct display *display = context;
+
+    meter_expect(&display->meter, stage, (struct amount){files, bytes});
+}
+
+static bool until_interrupted(void *context, const char *stage, uint64_t files, uint64_t bytes)
+{
+    (void)context, (void)stage, (void)files, (void)bytes;
     return !interrupted;
 }
 
 const struct progress *cli_progress(void)
 {
-    static struct meter meter;
-    static const struct progress progress = {draw_progress, &meter};
-    const char *terminal = getenv("TERM");
+    static struct display display;
+    static const struct progress shown = {draw_progress, &display, note_goal};
+    static const struct progress quiet = {.update = until_interrupted};
 
-    meter.on_terminal = isatty(STDERR_FILENO) && !(terminal && !strcmp(terminal, "dumb"));
-    meter.started = clock_steady();
-    meter.next_draw = meter.started + REDRAW_EVERY;
-    return &progress;
+    if (!display.meter.started)
+        display.meter.started = clock_steady();
+    display.next_draw = clock_steady() + REDRAW_EVERY;
+    return cli_is_terminal(STDERR_FILENO) ? &shown : &quiet;
 }

@@ -23,6 +23,12 @@ void cli_print(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void cli_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void cli_hint(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* A line of output whose text is green or red on a terminal, unless NO_COLOR is set. */
+void cli_print_verdict(const char *label, bool is_good, const char *text);
+
+/* Whether it is a terminal that understands escape codes. */
+bool cli_is_terminal(int fd);
+
 /* Prints a report and frees it. NULL is one that ran out of memory: says so, returns -ENOMEM. */
 int cli_print_json(json_t *fields);
 

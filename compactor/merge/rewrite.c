@@ -468,10 +468,11 @@ int rewrite_batch(struct batch *batch)
 
     if (!rewrite.count || !has_work(&rewrite))
         return 0;
-    int err = dry_run
-                  ? 0
-                  : duckdb_open(&rewrite.duckdb, run->job->duckdb, volume_path(run->task->volume),
-                                (struct progress){keep_waiting, run}, run->problem);
+    int err =
+        dry_run
+            ? 0
+            : duckdb_open(&rewrite.duckdb, run->job->duckdb, volume_path(run->task->volume),
+                          (struct progress){.update = keep_waiting, .context = run}, run->problem);
 
     if (err)
         return err;

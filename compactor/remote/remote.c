@@ -259,7 +259,7 @@ int remote_duty(struct task *task)
 {
     struct compactor *compactor = task->compactor;
     struct remote_work *remote = &compactor->remote;
-    const struct progress progress = {until_stopped, compactor};
+    const struct progress progress = {.update = until_stopped, .context = compactor};
     uint64_t interval = task_policy(task)->publish_every;
     uint64_t pause = interval ? interval : LOOK_EVERY;
     struct problem problem = {0};

@@ -49,8 +49,9 @@ void fuzz_one(struct slice *input)
     struct sample sample = sample_create();
     unsigned forgeries = take_below(input, 5);
     unsigned updates = 0;
-    struct check_config config = {.repair = true,
-                                  .progress = &(struct progress){count_update, &updates}};
+    struct check_config config = {
+        .repair = true,
+        .progress = &(struct progress){.update = count_update, .context = &updates}};
     struct check_result result;
     struct problem problem;
     struct path store;

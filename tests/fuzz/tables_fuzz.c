@@ -128,7 +128,7 @@ static bool count_update(void *context, const char *stage, uint64_t files, uint6
 static int maintain(struct slice *input, struct sample *sample, uint64_t inode)
 {
     unsigned updates = 0;
-    struct progress progress = {count_update, &updates};
+    struct progress progress = {.update = count_update, .context = &updates};
     struct compact_request request = {.inode = inode, .full = take_below(input, 2)};
     struct pack_result result = {0};
     struct store_usage store;

@@ -95,7 +95,7 @@ static void an_archive_that_is_cancelled_anywhere_can_be_run_again(void **state)
     (void)state;
     for (int limit = 1; err; limit += 1 + limit / 2, tries++) {
         struct fixture fixture = with_two_trees(FILES);
-        struct progress progress = {count_down, &(int){limit}};
+        struct progress progress = {.update = count_down, .context = &(int){limit}};
 
         err = archive(&fixture, "old", 1, &progress);
         assert_true(!err || err == -ECANCELED);

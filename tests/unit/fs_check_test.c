@@ -347,8 +347,8 @@ static void an_interrupted_repair_leaves_the_store_refused(void **state)
 
     for (unsigned updates = 0; err; updates++) {
         unsigned left = updates;
-        struct check_config config = {.repair = true,
-                                      .progress = &(struct progress){stop_after, &left}};
+        struct check_config config = {
+            .repair = true, .progress = &(struct progress){.update = stop_after, .context = &left}};
         struct check_result result;
         struct problem problem;
 

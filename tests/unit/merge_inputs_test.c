@@ -260,8 +260,8 @@ static void a_change_at_any_moment_before_the_swap_is_kept(void **state)
     for (unsigned trial = 0; trial < 8 * COUNT_OF(changes); trial++) {
         struct fixture fixture = with_parts(4);
         struct meddler meddler = {&fixture, changes[trial / 8], 1 + trial % 8};
-        struct merged merged =
-            try_merge(&fixture, "d", "", &(struct progress){meddle_once, &meddler});
+        struct merged merged = try_merge(
+            &fixture, "d", "", &(struct progress){.update = meddle_once, .context = &meddler});
 
         assert_int_equal(merged.err, 0);
         assert_int_equal(merged.result.files_in, meddler.meddle == become_a_table ? 0 : 3);

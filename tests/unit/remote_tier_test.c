@@ -649,7 +649,8 @@ static void what_is_written_during_the_packing_is_published_from_the_log(void **
     (void)state;
     put_files(&writer, "b");
     must(remote_sync(writer.compactor, true, &(struct publish_result){0},
-                     &(struct errand){.progress = &(struct progress){write_meanwhile, &writer},
+                     &(struct errand){.progress = &(struct progress){.update = write_meanwhile,
+                                                                     .context = &writer},
                                       .problem = &problem}));
     assert_int_equal(count_in(&remote, "log/*"), 1);
     catch_up(&replica);

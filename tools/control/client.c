@@ -67,13 +67,25 @@ static int send_more(const struct channel *channel, const struct supply *supply,
     return err == -ECONNRESET ? 0 : err; /* the daemon may have said why it hung up */
 }
 
+static int show_progress(const struct progress *progress, const json_t *fields)
+{
+    uint64_t files = field_count(fields, "files");
+    uint64_t bytes = field_count(fields, "bytes");
+    char stage[32];
+
+    field_text(fields, "stage", stage, sizeof stage);
+    if (!field_flag(fields, "is_goal"))
+        return progress_update(progress, stage, files, bytes);
+    progress_expect(progress, stage, files, bytes);
+    return 0;
+}
+
 /* Leaves the RESULT or the ERROR in message. */
 static int receive_answer(const struct channel *channel, const struct call *call,
                           struct message *message)
 {
     const struct stream *stream = call->stream;
     const struct progress *progress = cli_progress();
-    char stage[32];
     int err = 0;
 
     while (!err && !(err = channel_receive(channel, message))) {
@@ -85,9 +97,7 @@ static int receive_answer(const struct channel *channel, const struct call *call
         else if (message->kind == MESSAGE_MORE)
             err = send_more(channel, call->supply, field_flag(message->fields, "catch_up"));
         else
-            err = progress_update(
-                progress, field_text(message->fields, "stage", stage, sizeof stage),
-                field_count(message->fields, "files"), field_count(message->fields, "bytes"));
+            err = show_progress(progress, message->fields);
     }
     return err;
 }
@@ -211,6 +221,7 @@ int client_call(const struct target *target, struct call *call, json_t **result,
         cli_catch_interrupts();
     field_set_text(&call->fields, "command", call->command);
     field_set_text(&call->fields, "path", target->typed);
+    field_set_flag(&call->fields, "wants_goals", cli_is_terminal(STDERR_FILENO));
     if (target->in_mount) {
         field_set_count(&call->fields, "device", target->file.st_dev);
         field_set_count(&call->fields, "inode", target->file.st_ino);

@@ -61,16 +61,25 @@ static int socket_state(int socket)
     return poll(&state, 1, 0) > 0 ? state.revents : 0;
 }
 
-static void send_progress(struct connection *connection, const char *stage, uint64_t files,
-                          uint64_t bytes)
+static void send_counts(struct connection *connection, const char *stage, uint64_t files,
+                        uint64_t bytes, bool is_goal)
 {
     json_t *fields = json_object();
 
     field_set_text(&fields, "stage", stage);
     field_set_count(&fields, "files", files);
     field_set_count(&fields, "bytes", bytes);
+    field_set_flag(&fields, "is_goal", is_goal);
     if (channel_send_fields(&connection->channel, MESSAGE_PROGRESS, fields))
         connection->broken = true;
+}
+
+static void relay_goal(void *context, const char *stage, uint64_t files, uint64_t bytes)
+{
+    struct connection *connection = context;
+
+    if (!connection->broken && socket_state(connection->channel.socket) == POLLOUT)
+        send_counts(connection, stage, files, bytes, true);
 }
 
 static bool relay_progress(void *context, const char *stage, uint64_t files, uint64_t bytes)
@@ -85,7 +94,7 @@ static bool relay_progress(void *context, const char *stage, uint64_t files, uin
         if (state & (POLLHUP | POLLERR))
             connection->broken = true;
         else if (state & POLLOUT)
-            send_progress(connection, stage, files, bytes);
+            send_counts(connection, stage, files, bytes, false);
     }
     return !connection->broken && !connection->control->stopping;
 }
@@ -137,7 +146,7 @@ static int answer(struct connection *connection, const json_t *fields, struct pr
 
         connection->watching = !err;
         if (!err)
-            send_progress(connection, "serving", 0, 0);
+            send_counts(connection, "serving", 0, 0, false);
         return err;
     }
     request_handler *handler = control->find_handler(command);
@@ -148,7 +157,8 @@ static int answer(struct connection *connection, const json_t *fields, struct pr
         problem_hint(problem, "unmount the store and mount it with this release");
         return -ENOSYS;
     }
-    struct progress progress = {relay_progress, connection};
+    struct progress progress = {relay_progress, connection,
+                                field_flag(fields, "wants_goals") ? relay_goal : NULL};
     struct stream stream = {relay_stream, connection};
     struct supply supply = {relay_supply, relay_catch_up, connection};
     struct request request = {.service = control->service,
@@ -380,7 +390,7 @@ void control_stop(struct control *control)
             thread_join(connection->thread);
             connection->joined = true;
             if (connection->watching)
-                send_progress(connection, "stopping", 0, 0);
+                send_counts(connection, "stopping", 0, 0, false);
         }
     }
 }

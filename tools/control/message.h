@@ -24,7 +24,7 @@ enum {
 /* The body of a STREAM is bytes. That of the others is a JSON object, as in tools/fields.h. */
 enum message_kind {
     MESSAGE_REQUEST = 1, /* see tools/control/request.h */
-    MESSAGE_PROGRESS,    /* stage, files, bytes */
+    MESSAGE_PROGRESS,    /* stage, files, bytes, is_goal */
     MESSAGE_STREAM,
     MESSAGE_MORE, /* catch_up: if so, the answer is empty; see struct supply */
     MESSAGE_RESULT,

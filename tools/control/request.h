@@ -6,6 +6,7 @@
  *   device, inode   the file, if it was named through a mount
  *   inner           or else its path below the store's root
  *   below           the rest of PATH below that file, for tools/control/inner_path.h
+ *   wants_goals     whether the command shows the time left
  */
 #ifndef BALEFS_TOOLS_REQUEST_H
 #define BALEFS_TOOLS_REQUEST_H

@@ -61,7 +61,7 @@ static int open_replica(struct daemon *daemon, struct problem *problem)
 {
     const struct daemon_config *config = daemon->config;
     const struct volume_config *options = &config->options.volume;
-    struct errand errand = {.progress = &(struct progress){until_stopped, NULL},
+    struct errand errand = {.progress = &(struct progress){.update = until_stopped},
                             .problem = problem};
     struct bucket *bucket = NULL;
 
