@@ -27,7 +27,7 @@ struct sweep {
 
 static bool sets_expiry(const struct ruling *ruling)
 {
-    return ruling && (ruling->own.given >> KEY_EXPIRE_AFTER & 1);
+    return ruling && (ruling->own.given & policy_key_bit(KEY_EXPIRE_AFTER));
 }
 
 /* Sets the arrival above the walk's start. Returns 1 if that lies in a table, or in no tree at all.

@@ -28,16 +28,11 @@ int compactor_policy_get(struct compactor *compactor, uint64_t inode, struct pol
     return err;
 }
 
-static bool has_key(uint32_t keys, enum policy_key key)
-{
-    return keys >> key & 1;
-}
-
 static int check_place(uint64_t directory, const struct policy_change *change,
                        struct problem *problem)
 {
     for (enum policy_key key = 0; directory != VOLUME_ROOT && key < POLICY_KEY_COUNT; key++) {
-        if (!has_key(change->set.given, key) || !policy_key_is_store_wide(key))
+        if (!(change->set.given & policy_key_bit(key)) || !policy_key_is_store_wide(key))
             continue;
         problem_set(problem, 0, "%s holds for the whole store", policy_key_name(key));
         problem_hint(problem, "set it on the root of the mount, or as a mount option");
@@ -56,10 +51,10 @@ static int apply(struct task *task, uint64_t directory, const struct policy_chan
     if (!err && view_of(directory) != VIEW_PRESENT)
         err = -EROFS;
     for (enum policy_key key = 0; !err && key < POLICY_KEY_COUNT; key++) {
-        if (has_key(change->set.given, key))
+        if (change->set.given & policy_key_bit(key))
             err = rule_put(meta, directory, policy_key_name(key),
                            policy_format(&change->set, key).text);
-        else if (has_key(change->unset, key))
+        else if (change->unset & policy_key_bit(key))
             err = rule_delete(meta, directory, policy_key_name(key));
     }
     rulebook_free(task->rules);
@@ -79,7 +74,7 @@ static int count_expiring(struct task *task, uint64_t directory, const struct po
 
     meta_undo(volume->meta);
     mutex_unlock(&volume->lock);
-    if (err || !has_key(change->set.given | change->unset, KEY_EXPIRE_AFTER))
+    if (err || !((change->set.given | change->unset) & policy_key_bit(KEY_EXPIRE_AFTER)))
         return err;
     return expiry_count_by_one_rule(task, directory, expiring);
 }

@@ -22,7 +22,7 @@ int compactor_policy_get(struct compactor *compactor, uint64_t inode, struct pol
 
 struct policy_change {
     struct policy set; /* the keys in set.given */
-    uint32_t unset;    /* a bit for each key */
+    uint64_t unset;    /* a set of keys */
     bool confirmed;    /* it may make existing files expire */
     bool dry_run;      /* only count those */
 };

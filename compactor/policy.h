@@ -56,7 +56,7 @@ struct policy {
     uint64_t local_limit;   /* of segments: off */
     uint64_t offload_after; /* a segment's upload: off */
 
-    uint32_t given; /* bit N: key N was parsed into this struct */
+    uint64_t given; /* the set of keys that were parsed into this struct */
 };
 
 struct policy policy_defaults(void);
@@ -95,6 +95,14 @@ enum policy_key {
     KEY_OFFLOAD_AFTER,
     POLICY_KEY_COUNT
 };
+
+/* A set of keys has a bit for each. */
+#define ALL_POLICY_KEYS (policy_key_bit(POLICY_KEY_COUNT) - 1)
+
+static inline uint64_t policy_key_bit(enum policy_key key)
+{
+    return UINT64_C(1) << key;
+}
 
 const char *policy_key_name(enum policy_key key);
 /* It can be set only on the store's root. */

@@ -4,10 +4,11 @@
 
 #include "meta/rules.h"
 
-#define BIT(key) (UINT32_C(1) << (key))
 #define SCOPE_KEYS                                                                                 \
-    (BIT(KEY_MODE) | BIT(KEY_WINDOW) | BIT(KEY_SEGMENT_SIZE) | BIT(KEY_SMALL_LIMIT) |              \
-     BIT(KEY_DEAD_PERCENT) | BIT(KEY_LEVEL) | BIT(KEY_BLOCK_SIZE) | BIT(KEY_OFFLOAD_AFTER))
+    (policy_key_bit(KEY_MODE) | policy_key_bit(KEY_WINDOW) | policy_key_bit(KEY_SEGMENT_SIZE) |    \
+     policy_key_bit(KEY_SMALL_LIMIT) | policy_key_bit(KEY_DEAD_PERCENT) |                          \
+     policy_key_bit(KEY_LEVEL) | policy_key_bit(KEY_BLOCK_SIZE) |                                  \
+     policy_key_bit(KEY_OFFLOAD_AFTER))
 
 static struct ruling *ruling_for(struct rulebook *book, uint64_t directory)
 {
@@ -70,7 +71,7 @@ static int nearest(const struct rulebook *book, struct meta *meta, uint64_t dire
 static void inherit(struct ruling *ruling, const struct ruling *from)
 {
     for (enum policy_key key = 0; key < POLICY_KEY_COUNT; key++) {
-        if (!ruling->in_force.set_by[key] && (from->own.given & BIT(key))) {
+        if (!ruling->in_force.set_by[key] && (from->own.given & policy_key_bit(key))) {
             policy_copy_key(&ruling->in_force.policy, &from->own, key);
             ruling->in_force.set_by[key] = from->directory;
         }

@@ -158,7 +158,7 @@ int rotate_snapshots(struct task *task)
 
     /* A mount that lacks last time's options must not delete by the default. */
     if (!policy->snapshot_every && !in_force->set_by[KEY_SNAPSHOT_KEEP] &&
-        !(policy->given >> KEY_SNAPSHOT_KEEP & 1))
+        !(policy->given & policy_key_bit(KEY_SNAPSHOT_KEEP)))
         return err;
     int delete_err = delete_surplus(task, policy);
 

@@ -89,7 +89,8 @@ static int clean(struct run *run)
 
 static int change_policy(struct run *run, const struct operation *op, struct problem *problem)
 {
-    struct policy_change change = {.unset = op->value ? 0 : 1U << op->flags, .confirmed = true};
+    struct policy_change change = {.unset = op->value ? 0 : policy_key_bit(op->flags),
+                                   .confirmed = true};
     struct expiry_count expiring;
 
     if (op->value && policy_parse(&change.set, op->flags, op->value, problem))

@@ -278,7 +278,7 @@ static int change_policy(struct fixture *fixture, const char *path, const char *
         if (value)
             assert_int_equal(policy_parse(&change.set, key, value, &problem), 0);
         else
-            change.unset |= 1U << key;
+            change.unset |= policy_key_bit(key);
     }
     return compactor_policy_change(fixture->compactor, fixture_inode(fixture, path), &change,
                                    &expiring, &problem);

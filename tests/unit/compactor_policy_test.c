@@ -33,7 +33,7 @@ static void values_mean_what_they_say(void **state)
     assert_int_equal(parsed("scrub_every", "off").scrub_every, 0);
     assert_int_equal(parsed("window", "22-2").window, 1 << 22 | 1 << 23 | 1 << 0 | 1 << 1);
     assert_int_equal(parsed("window", "always").window, ALL_HOURS);
-    assert_int_equal(parsed("level", "19").given, 1U << KEY_LEVEL);
+    assert_int_equal(parsed("level", "19").given, policy_key_bit(KEY_LEVEL));
     assert_true(parsed("mode", "manual").manual && parsed("seal", "on").seal);
     assert_string_equal(parsed("archive_on", "_SUCCESS").archive_on, "_SUCCESS");
     assert_int_equal(parsed("snapshot_keep", "7").snapshot_keep, 7);

@@ -6,16 +6,9 @@
 #include "tools/control/inner_path.h"
 #include "tools/summary.h"
 
-#define ALL_KEYS ((UINT32_C(1) << POLICY_KEY_COUNT) - 1)
-
-static uint32_t bit_of(enum policy_key key)
-{
-    return UINT32_C(1) << key;
-}
-
 /* What a command's words ask for. */
 struct wanted {
-    uint32_t keys;
+    uint64_t keys;
     struct policy values;
 };
 
@@ -33,9 +26,9 @@ static int read_word(char *word, bool has_value, struct wanted *wanted, struct p
         problem_hint(problem, "name the key alone, or use 'balefs policy set'");
         return -EINVAL;
     }
-    if (has_value && (wanted->keys & bit_of(key)))
+    if (has_value && (wanted->keys & policy_key_bit(key)))
         return problem_set(problem, -EINVAL, "%s is given twice", word);
-    wanted->keys |= bit_of(key);
+    wanted->keys |= policy_key_bit(key);
     return has_value ? policy_parse(&wanted->values, key, value, problem) : 0;
 }
 
@@ -59,7 +52,8 @@ static int read_words(const json_t *fields, bool have_values, struct wanted *out
 static int describe_key(struct request *request, const struct policy_in_force *in_force,
                         enum policy_key key, json_t **policy)
 {
-    const char *fallback = in_force->policy.given & bit_of(key) ? "mount option" : "default";
+    const char *fallback =
+        in_force->policy.given & policy_key_bit(key) ? "mount option" : "default";
     uint64_t directory = in_force->set_by[key];
     struct buffer path = {0};
     int err = directory ? inner_path_of(request, directory, &path) : 0;
@@ -75,18 +69,18 @@ static int describe_key(struct request *request, const struct policy_in_force *i
 }
 
 /* Reports these keys, as they would be after the change if there is one. */
-static int describe(struct request *request, uint32_t keys, const struct policy_change *unmade)
+static int describe(struct request *request, uint64_t keys, const struct policy_change *unmade)
 {
     struct policy_in_force in_force;
     json_t *policy = json_object();
     int err = compactor_policy_get(request->service->compactor, request->file.st_ino, &in_force);
 
     for (enum policy_key key = 0; key < POLICY_KEY_COUNT && !err; key++) {
-        if (unmade && (unmade->set.given & bit_of(key))) {
+        if (unmade && (unmade->set.given & policy_key_bit(key))) {
             policy_copy_key(&in_force.policy, &unmade->set, key);
             in_force.set_by[key] = request->file.st_ino;
         }
-        if (keys & bit_of(key))
+        if (keys & policy_key_bit(key))
             err = describe_key(request, &in_force, key, &policy);
     }
     field_set_text(&request->result, "path", request->path);
@@ -101,7 +95,7 @@ static int serve_get(struct request *request)
 
     if (!err)
         err = request_need_present(request);
-    return err ? err : describe(request, wanted.keys ? wanted.keys : ALL_KEYS, NULL);
+    return err ? err : describe(request, wanted.keys ? wanted.keys : ALL_POLICY_KEYS, NULL);
 }
 
 static void ask_to_confirm(struct request *request, const struct expiry_count *expiring)
