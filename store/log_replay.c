@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "store/record.h"
-#include "store/window.h"
 
 struct scanner {
     struct store *store;
@@ -13,15 +12,6 @@ struct scanner {
     struct window window;
     bool surveyed;
     uint64_t durable_below; /* the highest claim of any record after the first bad one */
-};
-
-struct record {
-    struct log_position position;
-    uint64_t size;
-    uint64_t durable_below;
-    struct slice rows; /* valid until the next read */
-    bool rows_intact;
-    bool payload_intact;
 };
 
 static void close_file(struct scanner *scanner)
@@ -50,43 +40,18 @@ static int open_file(struct scanner *scanner, uint64_t number)
 
 /* Returns 1 if a record with a good header starts here, and 0 if none does. */
 static int read_record(struct scanner *scanner, uint64_t file, uint64_t offset,
-                       struct record *record)
+                       struct log_record *record)
 {
-    struct disk_record header;
-    struct slice bytes;
     int err = open_file(scanner, file);
 
-    if (!err)
-        err = window_read(&scanner->window, offset, sizeof header, &bytes);
     if (err)
-        return err == -ENOENT || err == -ENODATA ? 0 : err;
-    memcpy(&header, bytes.data, sizeof header);
-    uint64_t seed = record_seed(scanner->store->id, file, offset);
-    size_t payload_size = from_le32(header.payload_size);
-    size_t rows_size = from_le32(header.rows_size);
-
-    if (from_le64(header.checksum) != record_header_checksum(&header, seed) ||
-        payload_size > RECORD_MAX_PAYLOAD || rows_size > RECORD_MAX_ROWS)
-        return 0;
-    *record = (struct record){.position = {file, offset, from_le64(header.sequence)},
-                              .size = sizeof header + payload_size + rows_size,
-                              .durable_below = from_le64(header.durable_below)};
-    err = window_read(&scanner->window, offset, record->size, &bytes);
-    if (err)
-        return err == -ENODATA ? 1 : err;
-    const uint8_t *payload = bytes.data + sizeof header;
-
-    record->rows = slice_of(payload + payload_size, rows_size);
-    record->rows_intact =
-        checksum(record->rows.data, rows_size, seed) == from_le64(header.rows_checksum);
-    record->payload_intact =
-        checksum(payload, payload_size, seed) == from_le64(header.payload_checksum);
-    return 1;
+        return err == -ENOENT ? 0 : err;
+    return log_record_read(&scanner->window, scanner->store->id, file, offset, record);
 }
 
 /* Like read_record(), for the first one at or after offset. */
 static int search_file(struct scanner *scanner, uint64_t file, uint64_t offset,
-                       struct record *record)
+                       struct log_record *record)
 {
     enum { MAGIC_SIZE = sizeof RECORD_MAGIC - 1 };
     int err = open_file(scanner, file);
@@ -109,7 +74,7 @@ static int search_file(struct scanner *scanner, uint64_t file, uint64_t offset,
     return err == -ENODATA ? 0 : err;
 }
 
-static int search(struct scanner *scanner, struct log_position from, struct record *record)
+static int search(struct scanner *scanner, struct log_position from, struct log_record *record)
 {
     int found = 0;
 
@@ -122,7 +87,7 @@ static int search(struct scanner *scanner, struct log_position from, struct reco
     return found;
 }
 
-static struct log_position after(const struct record *record)
+static struct log_position after(const struct log_record *record)
 {
     return (struct log_position){record->position.file, record->position.offset + record->size,
                                  record->position.sequence + 1};
@@ -131,7 +96,7 @@ static struct log_position after(const struct record *record)
 /* Returns 1 if the record expected at position had been synced, and 0 if nothing says so. */
 static int was_durable(struct scanner *scanner, struct log_position position)
 {
-    struct record record = {0};
+    struct log_record record = {0};
 
     for (struct log_position at = position; !scanner->surveyed;) {
         int found = search(scanner, at, &record);
@@ -147,16 +112,25 @@ static int was_durable(struct scanner *scanner, struct log_position position)
     return scanner->durable_below > position.sequence;
 }
 
-/* Returns 1 with the record that continues the log, here or at the start of the next file. */
-static int read_next(struct scanner *scanner, struct log_position position, struct record *record)
+static int read_expected(struct scanner *scanner, struct log_position position,
+                         struct log_record *record)
 {
     int found = read_record(scanner, position.file, position.offset, record);
 
-    if (!found)
-        found = read_record(scanner, position.file + 1, 0, record);
     if (found <= 0)
         return found;
     return record->position.sequence == position.sequence && record->rows_intact;
+}
+
+/* Returns 1 with the record that continues the log, here or at the start of the next file. A full
+ * disk may have kept the start of a refused record here. */
+static int read_next(struct scanner *scanner, struct log_position position,
+                     struct log_record *record)
+{
+    struct log_position next_file = {position.file + 1, 0, position.sequence};
+    int found = read_expected(scanner, position, record);
+
+    return found ? found : read_expected(scanner, next_file, record);
 }
 
 static int damaged(struct scanner *scanner, struct log_position position, struct problem *problem)
@@ -173,7 +147,7 @@ static int damaged(struct scanner *scanner, struct log_position position, struct
 static int pass_damage(struct scanner *scanner, struct log_replay *replay)
 {
     struct log_position *position = &replay->position;
-    struct record record = {0};
+    struct log_record record = {0};
     int found;
 
     report("skipping damage in the log of '%s' at byte %" PRIu64 " of %s", scanner->store->path,
@@ -196,7 +170,6 @@ static int note_gap(struct log_replay *replay, struct log_position from)
 {
     struct log_gap gap = {from, replay->position};
 
-    replay->gaps_skipped++;
     if (!replay->gaps)
         return 0;
     buffer_append(replay->gaps, &gap, sizeof gap);
@@ -211,8 +184,8 @@ static int skip_damage(struct scanner *scanner, struct log_replay *replay)
     return err ? err : note_gap(replay, from);
 }
 
-static int apply(struct scanner *scanner, struct log_replay *replay, const struct record *record,
-                 struct problem *problem)
+static int apply(struct scanner *scanner, struct log_replay *replay,
+                 const struct log_record *record, struct problem *problem)
 {
     int err = replay->apply(replay->context, record->rows);
 
@@ -230,7 +203,7 @@ static int apply(struct scanner *scanner, struct log_replay *replay, const struc
 /* Returns 1 while there is more. */
 static int step(struct scanner *scanner, struct log_replay *replay, struct problem *problem)
 {
-    struct record record = {0};
+    struct log_record record = {0};
     int found = read_next(scanner, replay->position, &record);
     int err;
 

@@ -25,7 +25,6 @@ struct log_replay {
     struct buffer *gaps; /* gains each struct log_gap, or NULL */
 
     uint64_t records_applied; /* marks are not counted */
-    uint64_t gaps_skipped;    /* in a salvage */
 };
 
 int log_replay(struct store *store, struct log_replay *replay, struct problem *problem);

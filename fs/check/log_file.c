@@ -24,36 +24,19 @@ void log_file_close(struct log_file *file)
 }
 
 /* Returns 1 if a whole record with an intact header starts at the offset. */
-static int read_record(struct log_file *file, uint64_t offset, struct stretch *record)
+static int read_record(struct log_file *file, uint64_t offset, struct stretch *stretch)
 {
-    struct disk_record header;
-    struct slice bytes;
-    int err = window_read(&file->window, offset, sizeof header, &bytes);
+    struct log_record record = {0};
+    int found = log_record_read(&file->window, file->store->id, file->number, offset, &record);
 
-    if (err || memcmp(bytes.data, RECORD_MAGIC, sizeof header.magic) != 0)
-        return err == -ENODATA ? 0 : err;
-    memcpy(&header, bytes.data, sizeof header);
-    uint64_t seed = record_seed(file->store->id, file->number, offset);
-    size_t payload_size = from_le32(header.payload_size);
-    size_t rows_size = from_le32(header.rows_size);
-
-    if (from_le64(header.checksum) != record_header_checksum(&header, seed) ||
-        payload_size > RECORD_MAX_PAYLOAD || rows_size > RECORD_MAX_ROWS)
-        return 0;
-    err = window_read(&file->window, offset, sizeof header + payload_size + rows_size, &bytes);
-    if (err)
-        return err == -ENODATA ? 0 : err;
-    const uint8_t *payload = bytes.data + sizeof header;
-    const uint8_t *rows = payload + payload_size;
-
-    *record = (struct stretch){.offset = offset,
-                               .size = sizeof header + payload_size + rows_size,
-                               .sequence = from_le64(header.sequence),
-                               .rows = slice_of(rows, rows_size),
-                               .rows_intact = checksum(rows, rows_size, seed) ==
-                                              from_le64(header.rows_checksum),
-                               .payload_intact = checksum(payload, payload_size, seed) ==
-                                                 from_le64(header.payload_checksum)};
+    if (found <= 0 || record.size > file->window.end - offset)
+        return found < 0 ? found : 0;
+    *stretch = (struct stretch){.offset = offset,
+                                .size = record.size,
+                                .sequence = record.position.sequence,
+                                .rows = record.rows,
+                                .rows_intact = record.rows_intact,
+                                .payload_intact = record.payload_intact};
     return 1;
 }
 

@@ -82,17 +82,20 @@ static int apply(void *context, struct slice rows)
 static unsigned replay_from(struct memory_store *memory, struct history history, bool salvage,
                             bool must_succeed)
 {
+    struct buffer gaps = {0};
     struct log_replay replay = {.position = LOG_START,
                                 .salvage = salvage,
                                 .make_durable = salvage,
                                 .apply = apply,
-                                .context = &history};
+                                .context = &history,
+                                .gaps = &gaps};
     struct problem problem = {0};
     int err = log_replay(&memory->store, &replay, &problem);
 
     REQUIRE(!err || (err == -EUCLEAN && !must_succeed && problem.cause[0] && problem.hint[0]));
     REQUIRE(history.applied >= history.honest_prefix && replay.records_applied == history.applied);
-    REQUIRE(salvage || (!replay.gaps_skipped && replay.position.sequence == history.applied + 1));
+    REQUIRE(salvage || (!gaps.size && replay.position.sequence == history.applied + 1));
+    buffer_free(&gaps);
     return history.applied;
 }
 

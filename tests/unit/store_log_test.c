@@ -17,6 +17,7 @@ enum {
 struct replayed {
     int err;
     char letters[32];
+    size_t gaps;
     struct log_replay replay;
     struct problem problem;
 };
@@ -62,9 +63,14 @@ static int collect_letter(void *context, struct slice rows)
 static struct replayed replay_from(struct bare_store *bare, struct log_position start, bool salvage)
 {
     struct replayed out = {0};
+    struct buffer gaps = {0};
 
-    out.replay = (struct log_replay){start, salvage, true, collect_letter, .context = out.letters};
+    out.replay = (struct log_replay){
+        start, salvage, true, collect_letter, .context = out.letters, .gaps = &gaps};
     out.err = log_replay(bare->store, &out.replay, &out.problem);
+    out.gaps = BUFFER_COUNT(&gaps, struct log_gap);
+    out.replay.gaps = NULL;
+    buffer_free(&gaps);
     return out;
 }
 
@@ -87,7 +93,7 @@ static void expect_damage(struct bare_store *bare, struct log_position start, co
     replayed = replay_from(bare, start, true);
     assert_int_equal(replayed.err, 0);
     assert_string_equal(replayed.letters, salvaged);
-    assert_int_equal(replayed.replay.gaps_skipped, 1);
+    assert_int_equal(replayed.gaps, 1);
 }
 
 static void records_come_back_in_order_across_files(void **state)
@@ -281,6 +287,27 @@ static void small_syncs_leave_zeros_that_are_neither_records_nor_damage(void **s
     bare_store_free(&bare);
 }
 
+static void the_log_goes_on_after_a_refused_record_that_could_not_be_cut_off(void **state)
+{
+    struct bare_store bare = bare_store_create();
+    struct log *log;
+
+    (void)state;
+    assert_int_equal(log_open(bare.store, LOG_START, ONE_FILE, &log), 0);
+    assert_int_equal(append(log, 'a'), 0);
+    faulty_disk_fail(bare.disk, (struct fault){CALL_WRITE | CALL_SHRINK, .short_transfer = true,
+                                               .error = -ENOSPC, .lasting = true});
+    assert_int_equal(log_append(log, slice_of((char[1000]){0}, 1000), slice_of("b", 1)), -ENOSPC);
+    faulty_disk_heal(bare.disk);
+    assert_int_equal(log_rotate(log, true), 0);
+    assert_int_equal(append(log, 'c'), 0);
+    assert_int_equal(log_sync(log), 0);
+    log_close(log);
+    assert_true(scratch_size(bare_store_path(&bare, FILE_LOG, 1).text) >= RECORD + HEADER);
+    expect_log(&bare, "ac");
+    bare_store_free(&bare);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -296,6 +323,7 @@ int main(void)
         cmocka_unit_test(a_failed_sync_is_never_tried_again),
         cmocka_unit_test(an_idle_log_neither_syncs_nor_grows),
         cmocka_unit_test(small_syncs_leave_zeros_that_are_neither_records_nor_damage),
+        cmocka_unit_test(the_log_goes_on_after_a_refused_record_that_could_not_be_cut_off),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
