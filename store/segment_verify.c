@@ -9,7 +9,7 @@ int segment_check_header(struct store *store, int file, uint64_t number)
     int err = io_read_exact(store->io, file, &header, sizeof header, 0);
 
     if (err)
-        return err;
+        return err == -ENODATA ? -EUCLEAN : err;
     bool intact = memcmp(header.magic, SEGMENT_MAGIC, sizeof header.magic) == 0 &&
                   from_le64(header.store_id) == store->id && from_le64(header.number) == number;
 

@@ -252,6 +252,16 @@ static void a_reader_keeps_a_bounded_number_of_files_open(void **state)
     bare_store_free(&bare);
 }
 
+static void a_segment_shorter_than_its_header_is_damage(void **state)
+{
+    struct bare_store bare = bare_store_create();
+
+    (void)state;
+    scratch_write(bare_store_path(&bare, FILE_SEGMENT, 1).text, "bale", 4);
+    assert_int_equal(segment_verify(bare.store, 1, 4, 0), -EUCLEAN);
+    bare_store_free(&bare);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -261,6 +271,7 @@ int main(void)
         cmocka_unit_test(a_missing_segment_or_another_in_its_place_is_damage),
         cmocka_unit_test(a_segment_that_does_not_read_back_is_not_finished),
         cmocka_unit_test(a_reader_keeps_a_bounded_number_of_files_open),
+        cmocka_unit_test(a_segment_shorter_than_its_header_is_damage),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
