@@ -8,7 +8,7 @@
 #include "meta/rules.h"
 #include "meta/xattrs.h"
 
-enum { ENTRIES_PER_STEP = 64 };
+enum { ENTRIES_PER_STEP = 64, XATTRS_PER_STEP = 16 };
 
 /* A mark, so that forgetting an ordinary inode needs no look at its row. */
 enum { UNLINKED = PIN_MARKS + 1 };
@@ -85,6 +85,9 @@ struct reaping {
     bool more;
     uint64_t changed[ENTRIES_PER_STEP]; /* to announce */
     size_t changed_count;
+    /* Where the last step stopped. Starting over would pass every deleted row again. */
+    char last_entry[NAME_MAX + 1];
+    char last_xattr[NAME_MAX + 1];
 };
 
 /* The child becomes an orphan in its turn, unless it has another name. */
@@ -111,7 +114,7 @@ static int cast_off(struct volume *volume, struct inode *directory, const char *
 
 static int dismantle_some(struct volume *volume, struct inode *directory, struct reaping *reaping)
 {
-    char name[NAME_MAX + 1] = "";
+    char *name = reaping->last_entry;
 
     reaping->more = true;
     while (reaping->changed_count < ENTRIES_PER_STEP) {
@@ -130,6 +133,20 @@ static int dismantle_some(struct volume *volume, struct inode *directory, struct
         reaping->changed[reaping->changed_count++] = entry.inode;
     }
     return inode_put_unfinished(volume, directory);
+}
+
+/* A snapshot keeps a copy of each, and all of those may not fit in one record. */
+static int delete_some_xattrs(struct meta *meta, struct reaping *reaping)
+{
+    int err = 0;
+
+    for (size_t deleted = 0; !err && deleted < XATTRS_PER_STEP; deleted++) {
+        err = xattr_next(meta, reaping->inode, reaping->last_xattr);
+        if (!err)
+            err = xattr_delete(meta, reaping->inode, reaping->last_xattr);
+    }
+    reaping->more = !err;
+    return err == -ENOENT ? 0 : err;
 }
 
 static int reap_step(struct volume *volume, struct reaping *reaping)
@@ -158,18 +175,20 @@ static int reap_step(struct volume *volume, struct reaping *reaping)
         return inode.links ? numbers_delete(meta, TABLE_ORPHANS, number) : 0;
     if (!err && ended && S_ISREG(inode.mode))
         err = extents_resize(meta, &inode, 0);
+    reaping->more = inode.flags & INODE_TRIMMING;
+    if (!err && ended && !reaping->more && (inode.flags & INODE_HAS_XATTRS))
+        err = delete_some_xattrs(meta, reaping);
     if (err)
         return err;
-    reaping->more = inode.flags & INODE_TRIMMING;
     return ended && !reaping->more ? delete_inode(meta, &inode)
                                    : inode_put_unfinished(volume, &inode);
 }
 
 int volume_reap(struct volume *volume, uint64_t inode)
 {
-    struct reaping reaping;
+    struct reaping reaping = {.inode = inode};
 
-    for (reaping.inode = inode;;) {
+    for (;;) {
         reaping.more = false;
         reaping.changed_count = 0;
         int err = transaction_begin(volume, TRANSACTION_SHRINK);

@@ -1,6 +1,6 @@
 /* fs/lifetime.h: when an inode ends, and its content with it.
  *
- * An inode with no name lives on while it is pinned. Removing a large file's extents takes many
+ * An inode with no name lives on while it is pinned. Removing many extents or xattrs takes many
  * transactions, and so does removing a nameless tree. All such unfinished business is rows of the
  * orphans table, so that they are finished after a crash too.
  */

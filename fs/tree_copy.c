@@ -8,12 +8,21 @@
 #include "fs/walk.h"
 #include "meta/xattrs.h"
 
+enum { XATTRS_PER_STEP = 16 };
+
 struct building {
     struct volume *volume;
     const struct progress *progress;
     struct tree_copy *copy;
     struct buffer parents; /* of uint64_t: the copies of the directories that the walk is in */
     struct id_map linked;  /* from a file with several names to its copy */
+};
+
+/* What is still to be copied of one inode, since all of it may not fit in one record. */
+struct remainder {
+    struct copy_range range;
+    bool has_xattrs;
+    char last_xattr[NAME_MAX + 1];
 };
 
 static int number_anew(struct volume *volume, struct inode *inode)
@@ -41,22 +50,32 @@ static int copy_xattr(struct meta *meta, uint64_t from, uint64_t to, const char 
     return err ? err : xattr_put(meta, to, name, value);
 }
 
-int tree_copy_xattrs(struct volume *volume, const struct inode *from, struct inode *to)
+static int copy_some_xattrs(struct meta *meta, const struct inode *from, struct inode *to,
+                            struct remainder *rest)
 {
-    struct meta *meta = volume->meta;
-    char name[NAME_MAX + 1] = "";
-    int err = to->flags & INODE_HAS_XATTRS ? xattrs_delete_all(meta, to->number) : 0;
+    int err = 0;
 
-    if (!err && S_ISLNK(from->mode))
-        err = copy_xattr(meta, from->number, to->number, SYMLINK_TARGET_XATTR);
-    to->flags |= from->flags & INODE_HAS_XATTRS;
-    while (!err && (from->flags & INODE_HAS_XATTRS) &&
-           !(err = xattr_next(meta, from->number, name)))
-        err = copy_xattr(meta, from->number, to->number, name);
+    to->flags |= INODE_HAS_XATTRS;
+    for (size_t copied = 0; !err && copied < XATTRS_PER_STEP; copied++) {
+        err = xattr_next(meta, from->number, rest->last_xattr);
+        if (!err)
+            err = copy_xattr(meta, from->number, to->number, rest->last_xattr);
+    }
+    rest->has_xattrs = !err;
     return err == -ENOENT ? 0 : err;
 }
 
-/* Everything but a file's data and a directory's entries. */
+int tree_copy_xattrs(struct volume *volume, const struct inode *from, struct inode *to)
+{
+    struct remainder rest = {.has_xattrs = from->flags & INODE_HAS_XATTRS};
+    int err = to->flags & INODE_HAS_XATTRS ? xattrs_delete_all(volume->meta, to->number) : 0;
+
+    while (!err && rest.has_xattrs)
+        err = copy_some_xattrs(volume->meta, from, to, &rest);
+    return err;
+}
+
+/* Everything but its xattrs, a file's data and a directory's entries. */
 static int copy_inode(struct volume *volume, const struct inode *from, struct inode *to)
 {
     bool starts_empty = S_ISREG(from->mode) || S_ISDIR(from->mode);
@@ -71,12 +90,22 @@ static int copy_inode(struct volume *volume, const struct inode *from, struct in
                          .atime = from->atime};
     int err = number_anew(volume, to);
 
-    return err ? err : tree_copy_xattrs(volume, from, to);
+    if (err || !S_ISLNK(from->mode))
+        return err;
+    return copy_xattr(volume->meta, from->number, to->number, SYMLINK_TARGET_XATTR);
 }
 
-/* Sets *number to the copy, unless it already is, and *range to the data still to be shared. */
+static int copy_some(struct volume *volume, const struct inode *from, struct inode *to,
+                     struct remainder *rest)
+{
+    int err = rest->has_xattrs ? copy_some_xattrs(volume->meta, from, to, rest) : 0;
+
+    return err || !rest->range.size ? err : share_some(volume, from, to, &rest->range);
+}
+
+/* Sets *number to the copy, unless it already is, and fills in the zeroed remainder. */
 static int add_copy(struct building *building, const struct walk_entry *entry, uint64_t *number,
-                    struct copy_range *range)
+                    struct remainder *rest)
 {
     struct volume *volume = building->volume;
     size_t depth = BUFFER_COUNT(&building->parents, uint64_t);
@@ -95,19 +124,20 @@ static int add_copy(struct building *building, const struct walk_entry *entry, u
     struct timespec parent_mtime = parent.mtime;
 
     to.links += *number != 0;
-    range->size = !*number && S_ISREG(from.mode) ? from.size : 0;
+    rest->range.size = !*number && S_ISREG(from.mode) ? from.size : 0;
+    rest->has_xattrs = !*number && (from.flags & INODE_HAS_XATTRS);
     *number = to.number;
     err = entry_add(volume, &parent, entry->parent ? entry->name : COPY_NAME, &to);
     parent.mtime = parent_mtime;
-    if (!err && range->size)
-        err = share_some(volume, &from, &to, range);
+    if (!err)
+        err = copy_some(volume, &from, &to, rest);
     if (!err)
         err = inode_put(volume->meta, &parent);
     return err ? err : inode_put(volume->meta, &to);
 }
 
-static int share_more(struct volume *volume, uint64_t from_number, uint64_t to_number,
-                      struct copy_range *range)
+static int copy_more(struct volume *volume, uint64_t from_number, uint64_t to_number,
+                     struct remainder *rest)
 {
     struct inode from;
     struct inode to;
@@ -116,7 +146,7 @@ static int share_more(struct volume *volume, uint64_t from_number, uint64_t to_n
     if (!err)
         err = inode_get(volume->meta, to_number, &to);
     if (!err)
-        err = share_some(volume, &from, &to, range);
+        err = copy_some(volume, &from, &to, rest);
     return err ? err : inode_put(volume->meta, &to);
 }
 
@@ -126,7 +156,7 @@ static int copy_entry(void *context, const struct walk_entry *entry)
     struct volume *volume = building->volume;
     struct tree_copy *copy = building->copy;
     bool is_directory = S_ISDIR(entry->stat.st_mode);
-    struct copy_range range = {0};
+    struct remainder rest = {0};
     uint64_t own_number = 0;
 
     if (entry->leaving) {
@@ -146,9 +176,10 @@ static int copy_entry(void *context, const struct walk_entry *entry)
     copy->bytes += S_ISREG(entry->stat.st_mode) && !*number ? (uint64_t)entry->stat.st_size : 0;
     err = transaction_begin(volume, TRANSACTION_GROW);
     if (!err)
-        err = transaction_end(volume, add_copy(building, entry, number, &range));
-    while (!err && range.size && !(err = transaction_begin(volume, TRANSACTION_GROW)))
-        err = transaction_end(volume, share_more(volume, entry->stat.st_ino, *number, &range));
+        err = transaction_end(volume, add_copy(building, entry, number, &rest));
+    while (!err && (rest.range.size || rest.has_xattrs) &&
+           !(err = transaction_begin(volume, TRANSACTION_GROW)))
+        err = transaction_end(volume, copy_more(volume, entry->stat.st_ino, *number, &rest));
     if (is_directory)
         buffer_append(&building->parents, number, sizeof *number);
     return err ? err : buffer_error(&building->parents);

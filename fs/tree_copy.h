@@ -26,7 +26,7 @@ int tree_copy_discard(struct volume *volume, struct tree_copy *copy);
 
 /* In a transaction: a new, empty directory with no name yet, which the caller puts. */
 int tree_copy_new_directory(struct volume *volume, struct inode *directory);
-/* In a transaction: replaces the xattrs of `to`, which the caller puts. */
+/* In a transaction: replaces the xattrs of the directory `to`, which the caller puts. */
 int tree_copy_xattrs(struct volume *volume, const struct inode *from, struct inode *to);
 
 #endif

@@ -3,6 +3,8 @@
 
 #include <linux/posix_acl.h>
 
+#include "store/format.h"
+#include "tests/support/checkup.h"
 #include "tests/support/fixture.h"
 #include "tests/support/testing.h"
 
@@ -187,6 +189,32 @@ static void a_malformed_or_misplaced_acl_is_refused(void **state)
     fixture_free(&fixture);
 }
 
+static void more_xattrs_than_a_record_holds_are_restored_and_deleted(void **state)
+{
+    enum { COUNT = RECORD_MAX_ROWS / XATTR_SIZE_MAX + 1 };
+    struct fixture fixture = checkup_fixture();
+    uint64_t file = fixture_put(&fixture, "f", 100);
+    struct restore_result result;
+    struct problem problem;
+
+    (void)state;
+    for (unsigned i = 0; i < COUNT; i++)
+        assert_int_equal(
+            volume_setxattr(fixture.volume, file, numbered("user.", i), value, XATTR_SIZE_MAX, 0),
+            0);
+    fixture_snapshot(&fixture, "s");
+    assert_int_equal(
+        compactor_snapshot_restore(fixture.compactor, "s", "f", NULL, &result, &problem), 0);
+    assert_int_equal(volume_getattr(fixture.volume, file, &(struct stat){0}), -ESTALE);
+    file = fixture_inode(&fixture, "f");
+    assert_int_equal(volume_listxattr(fixture.volume, file, NULL, 0), COUNT * sizeof "user.00000");
+    assert_int_equal(volume_getxattr(fixture.volume, file, numbered("user.", COUNT - 1), NULL, 0),
+                     XATTR_SIZE_MAX);
+    assert_int_equal(fixture_usage(&fixture).files, 1);
+    fixture_kill(&fixture);
+    fixture_free(&fixture);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -195,6 +223,7 @@ int main(void)
         cmocka_unit_test(the_mode_and_the_access_acl_follow_each_other),
         cmocka_unit_test(a_default_acl_is_inherited_in_place_of_the_umask),
         cmocka_unit_test(a_malformed_or_misplaced_acl_is_refused),
+        cmocka_unit_test(more_xattrs_than_a_record_holds_are_restored_and_deleted),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
