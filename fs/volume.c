@@ -7,6 +7,7 @@
 #include "fs/census_cache.h"
 #include "fs/core.h"
 #include "fs/lifetime.h"
+#include "meta/snapshots.h"
 #include "store/log_replay.h"
 #include "store/remote/tier.h"
 
@@ -88,19 +89,35 @@ static int refuse_unmended(struct store *store, struct problem *problem)
     return -EUCLEAN;
 }
 
+static bool counters_are_in_range(const struct totals *totals)
+{
+    return totals->next_inode <= INODE_MAX + 1 && totals->next_content &&
+           totals->next_content <= INT64_MAX && totals->next_segment &&
+           totals->next_segment <= FILE_NUMBER_MAX + 1 && totals->epoch < INODE_MAX;
+}
+
+/* A page that cannot be read has failed the store already, and the rest can still be read. */
+static bool has_rows_beyond_counters(struct meta *meta)
+{
+    const struct totals *totals = &meta->totals;
+    const struct snapshot *newest = snapshot_newest(meta);
+    struct container container = {.id = segment_container(totals->next_segment) - 1};
+    struct content content;
+    struct inode inode;
+
+    while (!container_seek(meta, container.id + 1, &container)) {
+        if (container_is_segment(container.id))
+            return true;
+    }
+    return !inode_seek(meta, totals->next_inode, &inode) ||
+           !content_seek(meta, totals->next_content, &content) ||
+           (newest && newest->epoch >= totals->epoch);
+}
+
 /* A number that is given out twice would put one file's bytes in another. */
 static int check_counters(struct meta *meta, struct problem *problem)
 {
-    const struct totals *totals = &meta->totals;
-    struct content content;
-    struct inode inode;
-    int inode_found = inode_seek(meta, totals->next_inode, &inode);
-    int content_found = content_seek(meta, totals->next_content, &content);
-    bool in_range = totals->next_inode <= INODE_MAX + 1 && totals->next_content &&
-                    totals->next_content <= INT64_MAX && totals->epoch < INODE_MAX;
-
-    /* A page that cannot be read has failed the store already, and the rest can still be read. */
-    if (in_range && inode_found && content_found)
+    if (counters_are_in_range(&meta->totals) && !has_rows_beyond_counters(meta))
         return 0;
     problem_set(problem, 0, "the metadata of '%s' has rows beyond its own counters",
                 meta->store->path);

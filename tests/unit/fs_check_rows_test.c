@@ -6,6 +6,7 @@
 #include "meta/names.h"
 #include "meta/numbers.h"
 #include "meta/pending.h"
+#include "meta/snapshots.h"
 #include "meta/xattrs.h"
 #include "tests/support/checkup.h"
 #include "tests/support/testing.h"
@@ -398,6 +399,30 @@ static void a_tally_holds_sparse_ids_and_large_counts(void **state)
     tally_free(&tally);
 }
 
+static void a_mount_refuses_a_counter_that_is_used_or_out_of_range(void **state)
+{
+    static const uint64_t values[] = {0, 1, UINT64_MAX};
+
+    (void)state;
+    for (size_t i = 0; i < 4 * COUNT_OF(values); i++) {
+        struct sample s = begin_harm();
+        struct totals *totals = &s.meta->totals;
+        uint64_t *counters[] = {&totals->next_inode, &totals->next_content, &totals->next_segment,
+                                &totals->epoch};
+
+        assert_int_equal(snapshot_add(s.meta, "first", 1, false), 0);
+        assert_int_equal(snapshot_add(s.meta, "second", 2, false), 0);
+        *counters[i % 4] = values[i / 4];
+        assert_int_equal(transaction_end(s.fixture.volume, 0), 0);
+        fixture_kill(&s.fixture);
+        checkup_expect_refusal(&s.fixture, "fsck --repair");
+        assert_int_equal(checkup_mend(&s.fixture, "the store's"), 0);
+        fixture_open(&s.fixture);
+        assert_int_equal(fixture_read(&s.fixture, "large"), 0);
+        fixture_free(&s.fixture);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -417,6 +442,7 @@ int main(void)
         cmocka_unit_test(a_file_without_its_row_is_damaged_and_can_be_deleted),
         cmocka_unit_test(an_unlinked_file_that_no_one_would_reap_is_listed_again),
         cmocka_unit_test(a_tally_holds_sparse_ids_and_large_counts),
+        cmocka_unit_test(a_mount_refuses_a_counter_that_is_used_or_out_of_range),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
