@@ -5,17 +5,8 @@
 #include "base/clock.h"
 #include "compactor/timeline.h"
 #include "fs/paths.h"
-#include "meta/numbers.h"
 
 enum { PATH_PATIENCE = 20000, LONGEST_PATH = 2048 };
-
-int timeline_get_state(struct meta *meta, struct timeline_state *state)
-{
-    *state = (struct timeline_state){0};
-    int err = numbers_get(meta, TABLE_STATE, STATE_TIMELINE, state, sizeof *state);
-
-    return err == -ENOENT ? 0 : err;
-}
 
 int timeline_get(struct meta *meta, uint64_t id, struct instant *instant)
 {
@@ -101,15 +92,20 @@ int instant_record(struct volume *volume, struct instant *instant, enum instant_
     }
     if (!err)
         err = instant_put(volume->meta, instant);
-    return err ? err
-               : numbers_put(volume->meta, TABLE_STATE, STATE_TIMELINE, &timeline, sizeof timeline);
+    return err ? err : timeline_put_state(volume->meta, &timeline);
 }
 
+/* On failure the instant is as it was: a new id has been given back, and will be another's. */
 static int record_now(struct volume *volume, struct instant *instant, enum instant_state state)
 {
+    struct instant before = *instant;
     int err = transaction_begin(volume, TRANSACTION_UPKEEP);
 
-    return err ? err : transaction_end(volume, instant_record(volume, instant, state));
+    if (!err)
+        err = transaction_end(volume, instant_record(volume, instant, state));
+    if (err)
+        *instant = before;
+    return err;
 }
 
 int recording_begin(struct recording *recording, const struct task *task)

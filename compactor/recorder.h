@@ -7,15 +7,7 @@
 
 enum { TIMELINE_KEPT = 1000, TIMELINE_MAX_REQUESTED = 1000 };
 
-struct timeline_state {
-    uint64_t last_id;
-    uint64_t over;
-    uint64_t requested;
-};
-
-/* With the volume's lock held. */
-int timeline_get_state(struct meta *meta, struct timeline_state *state);
-/* Gives -ENOENT if there is no such instant. */
+/* With the volume's lock held. Gives -ENOENT if there is no such instant. */
 int timeline_get(struct meta *meta, uint64_t id, struct instant *instant);
 
 /* Each counts one more path, and keeps it if there is room. The second takes the lock. */

@@ -77,6 +77,19 @@ void instant_free(struct instant *instant)
     buffer_free(&instant->trees);
 }
 
+int timeline_get_state(struct meta *meta, struct timeline_state *state)
+{
+    *state = (struct timeline_state){0};
+    int err = numbers_get(meta, TABLE_STATE, STATE_TIMELINE, state, sizeof *state);
+
+    return err == -ENOENT ? 0 : err;
+}
+
+int timeline_put_state(struct meta *meta, const struct timeline_state *state)
+{
+    return numbers_put(meta, TABLE_STATE, STATE_TIMELINE, state, sizeof *state);
+}
+
 const char *instant_action_name(uint64_t action)
 {
     static const char *const names[INSTANT_ACTION_COUNT] = {

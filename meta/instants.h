@@ -60,6 +60,16 @@ int instant_put(struct meta *meta, const struct instant *instant);
 int instant_delete(struct meta *meta, uint64_t id);
 void instant_free(struct instant *instant);
 
+struct timeline_state {
+    uint64_t last_id;
+    uint64_t over; /* of the instants that are kept */
+    uint64_t requested;
+};
+
+/* It is all zero until the first instant. */
+int timeline_get_state(struct meta *meta, struct timeline_state *state);
+int timeline_put_state(struct meta *meta, const struct timeline_state *state);
+
 /* "pack", "snapshot-delete", "inflight" and so on. */
 const char *instant_action_name(uint64_t action);
 const char *instant_state_name(uint64_t state);

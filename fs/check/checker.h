@@ -47,9 +47,6 @@ struct counters {
     uint64_t least[COUNTER_COUNT];    /* that the rows allow */
 };
 
-/* The row STATE_TIMELINE. */
-enum { TIMELINE_LAST_ID, TIMELINE_OVER, TIMELINE_REQUESTED, TIMELINE_FIELDS };
-
 struct checker {
     const struct check_config *config;
     struct check_result *result;

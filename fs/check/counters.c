@@ -7,7 +7,7 @@
  * repair accepts, and all that is numbered after it, passes every later check.
  */
 #include "fs/check/checker.h"
-#include "meta/numbers.h"
+#include "meta/instants.h"
 
 enum { FIFTHS_FOLLOWED = 2, FIFTHS_COUNTED = 3, FIFTHS_KEPT = 4 };
 
@@ -32,17 +32,17 @@ int read_counters(struct checker *checker)
 {
     const struct totals *totals = &checker->meta->totals;
     struct counters *counters = &checker->counters;
-    uint64_t timeline[TIMELINE_FIELDS] = {0};
-    int err = numbers_get(checker->meta, TABLE_STATE, STATE_TIMELINE, timeline, sizeof timeline);
+    struct timeline_state timeline;
+    int err = timeline_get_state(checker->meta, &timeline);
 
     counters->recorded[COUNTER_INODE] = totals->next_inode;
     counters->recorded[COUNTER_CONTENT] = totals->next_content;
     counters->recorded[COUNTER_SEGMENT] = totals->next_segment;
     counters->recorded[COUNTER_EPOCH] = totals->epoch;
-    counters->recorded[COUNTER_INSTANT] = err ? 0 : timeline[TIMELINE_LAST_ID];
+    counters->recorded[COUNTER_INSTANT] = err ? 0 : timeline.last_id;
     for (size_t i = 0; i < COUNTER_COUNT; i++)
         counters->least[i] = ranges[i].first;
-    return err == -EIO ? 0 : unless_end(err);
+    return err == -EIO ? 0 : err;
 }
 
 int needs_counter(struct checker *checker, enum counter counter, uint64_t least)

@@ -1,5 +1,6 @@
 /* Every row on its own: a malformed one is dropped, so that later passes can read any row. */
 #include "fs/check/checker.h"
+#include "fs/entries.h"
 #include "meta/instants.h"
 #include "meta/numbers.h"
 #include "meta/xattrs.h"
@@ -73,8 +74,7 @@ static int check_name(struct checker *checker, uint64_t parent, struct slice res
     char name[NAME_MAX + 1];
     struct name_entry entry;
 
-    if (!copy_name(rest, name) || !name[0] || strchr(name, '/') || strcmp(name, ".") == 0 ||
-        strcmp(name, "..") == 0)
+    if (!copy_name(rest, name) || entry_check_name(name))
         return -EIO;
     int err = name_get(checker->meta, parent, name, &entry);
 

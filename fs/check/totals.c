@@ -1,7 +1,6 @@
 /* The store's totals, and the policies, which belong to no tree. */
 #include "fs/check/checker.h"
 #include "meta/instants.h"
-#include "meta/numbers.h"
 #include "meta/rules.h"
 
 static int check_policies(struct checker *checker)
@@ -21,26 +20,26 @@ static int check_policies(struct checker *checker)
 
 static int check_timeline(struct checker *checker)
 {
-    uint64_t recorded[TIMELINE_FIELDS] = {0};
-    uint64_t counted[TIMELINE_FIELDS] = {0};
+    struct timeline_state recorded;
+    struct timeline_state counted = {0};
     struct instant instant = {0};
-    int err = numbers_get(checker->meta, TABLE_STATE, STATE_TIMELINE, recorded, sizeof recorded);
+    int err = timeline_get_state(checker->meta, &recorded);
 
-    if (err && err != -ENOENT && err != -EIO)
+    if (err && err != -EIO)
         return err;
     bool is_malformed = err == -EIO;
 
     while (!(err = instant_seek(checker->meta, instant.id + 1, &instant))) {
-        counted[TIMELINE_OVER] += instant.facts.state >= INSTANT_COMPLETED;
-        counted[TIMELINE_REQUESTED] += instant.facts.state == INSTANT_REQUESTED;
+        counted.over += instant.facts.state >= INSTANT_COMPLETED;
+        counted.requested += instant.facts.state == INSTANT_REQUESTED;
     }
-    counted[TIMELINE_LAST_ID] = max_u64(recorded[TIMELINE_LAST_ID], instant.id);
-    mend_counter(checker, COUNTER_INSTANT, &counted[TIMELINE_LAST_ID]);
+    counted.last_id = max_u64(recorded.last_id, instant.id);
+    mend_counter(checker, COUNTER_INSTANT, &counted.last_id);
     instant_free(&instant);
-    if (err != -ENOENT || (!is_malformed && memcmp(recorded, counted, sizeof counted) == 0))
+    if (err != -ENOENT || (!is_malformed && memcmp(&recorded, &counted, sizeof counted) == 0))
         return unless_end(err);
     fault(checker, "the timeline's counts do not match its instants");
-    return numbers_put(checker->meta, TABLE_STATE, STATE_TIMELINE, counted, sizeof counted);
+    return timeline_put_state(checker->meta, &counted);
 }
 
 static int count_inode(struct checker *checker, struct inode *inode)

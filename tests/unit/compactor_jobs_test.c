@@ -1,5 +1,6 @@
 /* Jobs that are put off, and the timeline. */
 #include "base/text.h"
+#include "compactor/recorder.h"
 #include "tests/support/fixture.h"
 #include "tests/support/testing.h"
 
@@ -140,6 +141,25 @@ static void a_job_whose_tree_is_gone_does_not_stay_on_the_list(void **state)
     fixture_free(&fixture);
 }
 
+static void an_instant_that_could_not_begin_takes_no_id_of_another(void **state)
+{
+    struct fixture fixture = fixture_create();
+    struct recording recording = {.instant = {.facts = {.action = INSTANT_IMPORT}}};
+    struct pack_result result = {0};
+    struct task task;
+
+    (void)state;
+    assert_int_equal(task_open(&task, fixture.compactor, true, NULL, &result), 0);
+    faulty_disk_fail(fixture.disk, (struct fault){CALL_WRITE, .error = -EIO});
+    assert_int_equal(recording_begin(&recording, &task), -EIO);
+    fixture_snapshot(&fixture, "between");
+    assert_int_equal(recording_begin(&recording, &task), 0);
+    assert_int_equal(task_close(&task, recording_end(&recording, &task, 0)), 0);
+    assert_int_equal(fixture_count_instants(&fixture, INSTANT_SNAPSHOT, INSTANT_COMPLETED), 1);
+    assert_int_equal(fixture_count_instants(&fixture, INSTANT_IMPORT, INSTANT_COMPLETED), 1);
+    fixture_free(&fixture);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -148,6 +168,7 @@ int main(void)
         cmocka_unit_test(an_instant_says_what_was_done_and_where),
         cmocka_unit_test(old_instants_are_trimmed_but_never_one_that_waits),
         cmocka_unit_test(a_job_whose_tree_is_gone_does_not_stay_on_the_list),
+        cmocka_unit_test(an_instant_that_could_not_begin_takes_no_id_of_another),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
