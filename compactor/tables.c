@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "fs/entries.h"
 
-enum { METADATA_NAMES_READ = 4096 };
+enum { METADATA_NAMES_READ = 4096, ALIKE_NAMES_READ = 128 };
 
 /* Returns 1 with *inode set if there is such a subdirectory. */
 static int find_directory(struct meta *meta, uint64_t parent, const char *name, uint64_t *inode)
@@ -74,23 +74,31 @@ int is_table_root(struct meta *meta, uint64_t directory)
     return find_table_kind(meta, directory, &kind);
 }
 
+int has_directory_like(struct meta *meta, uint64_t directory, const char *prefix, size_t digits)
+{
+    char name[NAME_MAX + 1];
+    size_t size = strlen(text_format(name, sizeof name, "%s", prefix));
+    struct name_entry entry;
+    int err = name_get(meta, directory, name, &entry);
+
+    if (err == -ENOENT)
+        err = name_next(meta, directory, name, &entry);
+    for (size_t read = 0; !err && read < ALIKE_NAMES_READ && !strncmp(name, prefix, size); read++) {
+        if (S_ISDIR(entry.type) && strspn(name + size, "0123456789") >= digits)
+            return 1;
+        err = name_next(meta, directory, name, &entry);
+    }
+    return err == -ENOENT ? 0 : err;
+}
+
 int has_running_job(struct meta *meta, uint64_t directory)
 {
-    static const char *const prefixes[] = {"_temporar", ".spark-staging", ".hive-staging"};
+    static const char *const prefixes[] = {"_temporary", ".spark-staging", ".hive-staging"};
+    int found = 0;
 
-    /* Each is a little short of the real name, which is then the first after it. */
-    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
-        char name[NAME_MAX + 1];
-        struct name_entry entry;
-        int err =
-            name_next(meta, directory, text_format(name, sizeof name, "%s", prefixes[i]), &entry);
-
-        if (err && err != -ENOENT)
-            return err;
-        if (!err && S_ISDIR(entry.type) && strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
-            return 1;
-    }
-    return 0;
+    for (size_t i = 0; !found && i < COUNT_OF(prefixes); i++)
+        found = has_directory_like(meta, directory, prefixes[i], 0);
+    return found;
 }
 
 int find_commit_marker(struct volume *volume, uint64_t directory, const char *name, uint64_t top,

@@ -13,6 +13,10 @@ int is_table_root(struct meta *meta, uint64_t directory);
 /* The same, and sets *kind to words such as "a Delta table". */
 int find_table_kind(struct meta *meta, uint64_t directory, const char **kind);
 
+/* It has a subdirectory whose name starts with the prefix and at least that many digits. Only the
+ * first 128 names with the prefix are read. */
+int has_directory_like(struct meta *meta, uint64_t directory, const char *prefix, size_t digits);
+
 /* A Hadoop or Spark job has work there that it has not committed. */
 int has_running_job(struct meta *meta, uint64_t directory);
 

@@ -16,6 +16,22 @@ uint64_t inode_age_start(const struct inode *inode)
     return S_ISDIR(inode->mode) ? arrival : max_u64(arrival, timespec_to_nanoseconds(inode->mtime));
 }
 
+/* For a file whose parent lies within the policy. A directory on the way may have been moved since
+ * the walk passed it, to keep its files. Returns 1 if the file is due. */
+static int is_still_due(struct meta *meta, const struct expiry *expiry, const struct inode *parent,
+                        const struct inode *file)
+{
+    struct inode at = *parent;
+    bool is_due = inode_age_start(file) <= expiry->cutoff;
+    int err = 0;
+
+    while (!err && is_due && at.number != expiry->within) {
+        is_due = inode_age_start(&at) <= expiry->cutoff;
+        err = inode_get_named(meta, at.parent, &at);
+    }
+    return err ? err : is_due;
+}
+
 static int remove_if_unchanged(struct volume *volume, const struct expiry *expiry,
                                struct inode *child)
 {
@@ -30,11 +46,14 @@ static int remove_if_unchanged(struct volume *volume, const struct expiry *expir
     if (err)
         return err;
     bool is_directory = S_ISDIR(child->mode);
-    int within = inode_is_within(volume, &parent, expiry->within);
+    int may_go =
+        child->number == expiry->inode ? inode_is_within(volume, &parent, expiry->within) : 0;
 
-    if (within <= 0 || child->number != expiry->inode ||
-        (is_directory ? !(child->flags & INODE_EMPTIED) : inode_age_start(child) > expiry->cutoff))
-        return within < 0 ? within : -ESTALE;
+    if (may_go > 0)
+        may_go = is_directory ? (child->flags & INODE_EMPTIED) != 0
+                              : is_still_due(volume->meta, expiry, &parent, child);
+    if (may_go <= 0)
+        return may_go ? may_go : -ESTALE;
     if (is_directory || child->links == 1)
         child->flags |= INODE_RETIRED;
     err = entry_unlink(volume, &parent, expiry->name, child, is_directory);

@@ -14,7 +14,9 @@ struct expiry {
     uint64_t inode;
     uint64_t within;        /* the directory with the policy */
     uint64_t rules_version; /* meta->rule_changes */
-    uint64_t cutoff; /* a file's age counts from no later than this; a directory has been emptied */
+    /* The age of a file, and of each directory between it and the policy, counts from no later
+     * than this. A directory that is to go has been emptied instead. */
+    uint64_t cutoff;
 };
 
 /* Returns 1 if it removed the name, 0 if something has changed, or -EAGAIN if the policies have. A

@@ -80,24 +80,15 @@ uint64_t last_write_of(const struct stat *file)
     return min_u64(timespec_to_nanoseconds(file->st_mtim), timespec_to_nanoseconds(file->st_ctim));
 }
 
-/* Write ids have seven digits or more, so each kind is the first name after its prefix and a 0. */
+/* Write ids are padded with zeros to seven digits. */
 static int has_acid_directory(struct meta *meta, uint64_t directory)
 {
     static const char *const prefixes[] = {"base_0", "delta_0", "delete_delta_0"};
+    int found = 0;
 
-    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
-        char name[NAME_MAX + 1];
-        struct name_entry entry;
-        int err =
-            name_next(meta, directory, text_format(name, sizeof name, "%s", prefixes[i]), &entry);
-
-        if (err && err != -ENOENT)
-            return err;
-        if (!err && S_ISDIR(entry.type) && starts_with(name, prefixes[i]) &&
-            strspn(name + strlen(prefixes[i]), "0123456789") >= 6)
-            return 1;
-    }
-    return 0;
+    for (size_t i = 0; !found && i < COUNT_OF(prefixes); i++)
+        found = has_directory_like(meta, directory, prefixes[i], 6);
+    return found;
 }
 
 static int has_name(struct meta *meta, uint64_t directory, const char *name)

@@ -1,6 +1,8 @@
 /* Expiry, and archiving by policy. */
 #include "base/text.h"
 #include "compactor/context.h"
+#include "compactor/expiry.h"
+#include "compactor/tables.h"
 #include "tests/support/fixture.h"
 #include "tests/support/testing.h"
 
@@ -240,6 +242,66 @@ static void a_marker_seals_only_what_a_finished_job_wrote(void **state)
     fixture_free(&fixture);
 }
 
+struct rescue {
+    struct fixture *fixture;
+    bool is_done;
+};
+
+static bool rescue_after_first_loss(void *context, const char *stage, uint64_t files,
+                                    uint64_t bytes)
+{
+    struct rescue *rescue = context;
+
+    (void)stage;
+    (void)files;
+    (void)bytes;
+    if (!rescue->is_done && !fixture_exists(rescue->fixture, "top/old/leaf/a")) {
+        assert_int_equal(fixture_rename(rescue->fixture, "top/old", "top/keep/old"), 0);
+        rescue->is_done = true;
+    }
+    return true;
+}
+
+static void a_directory_that_is_moved_during_an_expiry_keeps_its_files(void **state)
+{
+    static const char *const paths[] = {"top/old/leaf/a", "top/old/leaf/b", "top/old/z",
+                                        "top/keep/"};
+    static const char *const kept[] = {"top/keep/old/leaf/b", "top/keep/old/z"};
+    struct fixture fixture = with_paths(paths, COUNT_OF(paths));
+    struct rescue rescue = {.fixture = &fixture};
+    struct progress progress = {.update = rescue_after_first_loss, .context = &rescue};
+    struct pack_result result = {0};
+    struct task task;
+
+    (void)state;
+    fixture_set_policy(&fixture, "top", "expire_after=1d");
+    fixture_set_policy(&fixture, "top/keep", "expire_after=off");
+    fake_clock_advance(2 * DAY);
+    assert_int_equal(task_open(&task, fixture.compactor, false, &progress, &result), 0);
+    assert_int_equal(task_close(&task, expire_old_files(&task)), 0);
+    assert_true(rescue.is_done);
+    expect_paths(&fixture, kept, COUNT_OF(kept));
+    fixture_free(&fixture);
+}
+
+static void a_running_job_is_seen_behind_files_with_similar_names(void **state)
+{
+    static const char *const paths[] = {"idle/_temporary",          "idle/_temporal/",
+                                        "exact/.hive-staging/",     "behind/.spark-staging-1.crc",
+                                        "behind/.spark-staging-2/", "acid/base_0.csv",
+                                        "acid/base_0000007/",       "plain/base_07/"};
+    struct fixture fixture = with_paths(paths, COUNT_OF(paths));
+    struct meta *meta = fixture.volume->meta;
+
+    (void)state;
+    assert_int_equal(has_running_job(meta, fixture_inode(&fixture, "idle")), 0);
+    assert_int_equal(has_running_job(meta, fixture_inode(&fixture, "exact")), 1);
+    assert_int_equal(has_running_job(meta, fixture_inode(&fixture, "behind")), 1);
+    assert_int_equal(has_directory_like(meta, fixture_inode(&fixture, "acid"), "base_0", 6), 1);
+    assert_int_equal(has_directory_like(meta, fixture_inode(&fixture, "plain"), "base_0", 6), 0);
+    fixture_free(&fixture);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -250,6 +312,8 @@ int main(void)
         cmocka_unit_test(a_leaf_is_read_again_only_after_a_change_under_any_name),
         cmocka_unit_test(a_remembered_leaf_expires_on_time),
         cmocka_unit_test(a_marker_seals_only_what_a_finished_job_wrote),
+        cmocka_unit_test(a_directory_that_is_moved_during_an_expiry_keeps_its_files),
+        cmocka_unit_test(a_running_job_is_seen_behind_files_with_similar_names),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
