@@ -49,7 +49,6 @@ static int pack_if_time(struct task *task, const struct round *round)
     if (round->eager || now >= next_look(schedule, task->rules)) {
         uint64_t files_left = 0;
 
-        (void)clean(task, false); /* for the room; tidying cleans again, and reports */
         err = pack_due_files(task, &files_left);
         *schedule = (struct pack_schedule){now, err ? 0 : task->wait, false, task->rules->version,
                                            files_left};
@@ -65,8 +64,12 @@ static int keep_up(struct task *task, struct round *round)
     int err = volume_reap_orphans(task->volume);
 
     mutex_lock(&task->compactor->work_lock);
+    int clean_err = clean(task, false); /* first, for the room */
+
     err = keep_first(err, pack_if_time(task, round));
-    int more = tidy_once(task, true);
+    if (task->result->files) /* the pack may have emptied log files, or left half a segment */
+        clean_err = clean(task, false);
+    int more = tidy_once(task, clean_err, true);
 
     mutex_unlock(&task->compactor->work_lock);
     return more > 0 && err == -ENOSPC ? more : keep_first(err, more);

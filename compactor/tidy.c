@@ -114,10 +114,9 @@ static int make_plan(struct task *task, struct plan *plan)
     return err;
 }
 
-int tidy_once(struct task *task, bool may_scrub)
+int tidy_once(struct task *task, int clean_err, bool may_scrub)
 {
     struct plan plan;
-    int clean_err = clean(task, false);
 
     backlog_note_progress(task->volume);
     /* Reclaiming a segment may be what lets a checkpoint, and so the cleaner, go on. */
@@ -130,9 +129,8 @@ int tidy_once(struct task *task, bool may_scrub)
     err = carry_out(task, &plan);
     if (err == -ENOSPC && space_release_reserve(&task->volume->space))
         return 1;
-    if (err)
-        (void)clean(task,
-                    false); /* takes back a half-written segment; the first error is the cause */
+    if (err) /* takes back a half-written segment; the first error is the cause */
+        (void)clean(task, false);
     return err ? err : 1;
 }
 
@@ -146,7 +144,7 @@ int tidy_thoroughly(const struct task *task)
     mutex_unlock(&task->volume->lock);
     /* Busy deleters could keep it going, unless the segments are bounded too. */
     for (unsigned actions = 0; result > 0 && (task->erasing || actions < MAX_ACTIONS); actions++)
-        result = tidy_once(&bounded, false);
+        result = tidy_once(&bounded, clean(&bounded, false), false);
     if (result >= 0)
         result = clean(task, true);
     return result ? result : volume_checkpoint(task->volume);

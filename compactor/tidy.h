@@ -4,8 +4,9 @@
 
 #include "compactor/context.h"
 
-/* Cleans, then does the one most urgent thing. Returns 1 if there was one. */
-int tidy_once(struct task *task, bool may_scrub);
+/* After a clean() that came to clean_err: does the one most urgent thing. Returns 1 if there was
+ * one. */
+int tidy_once(struct task *task, int clean_err, bool may_scrub);
 
 /* Until nothing is due but scrubs, or busy writers have kept it going for long. Leaves no unused
  * log file behind, and everything checkpointed. */
