@@ -1,8 +1,9 @@
 #include "compactor/dedup.h"
-#include "store/remote/tier.h"
 
 #include <errno.h>
 #include <stdlib.h>
+
+#include "store/remote/tier.h"
 
 struct search {
     const struct task *task;
@@ -12,20 +13,38 @@ struct search {
     struct buffer stored; /* a candidate's bytes */
 };
 
-/* Returns 1 if the bytes at a location are these. What cannot be read is no use as the only copy.
- */
-static int holds_same(struct search *search, const struct location *location, struct slice bytes)
+int dedup_same_at(struct volume *volume, const struct location *location, struct slice bytes,
+                  struct buffer *scratch)
 {
     struct content_read read = {.location = *location, .size = location->size};
 
     if (location->size != bytes.size)
         return 0;
-    buffer_clear(&search->stored);
-    read.out = buffer_extend(&search->stored, bytes.size);
+    buffer_clear(scratch);
+    read.out = buffer_extend(scratch, bytes.size);
     if (!read.out)
         return -ENOMEM;
-    return reader_read(search->task->volume->reader, &read) == 0 &&
-           memcmp(read.out, bytes.data, bytes.size) == 0;
+    return reader_read(volume->reader, &read) == 0 && memcmp(read.out, bytes.data, bytes.size) == 0;
+}
+
+int dedup_same_content(struct volume *volume, uint64_t id, struct slice bytes,
+                       struct buffer *scratch)
+{
+    unsigned ticket = reader_enter(volume->reader);
+    struct container container;
+    struct content content;
+
+    mutex_lock(&volume->lock);
+    int result = content_get(volume->meta, id, &content);
+
+    if (!result)
+        result = container_get(volume->meta, content.location.container, &container);
+    mutex_unlock(&volume->lock);
+    if (!result && container_is_segment(container.id) && !container.damage &&
+        !tier_is_offloaded(volume->store->tier, container.id))
+        result = dedup_same_at(volume, &content.location, bytes, scratch);
+    reader_leave(volume->reader, ticket);
+    return result == -ENOENT ? 0 : result;
 }
 
 static int find_in_batch(struct search *search, size_t position, struct slice bytes, uint64_t *twin)
@@ -35,29 +54,9 @@ static int find_in_batch(struct search *search, size_t position, struct slice by
 
     *twin = entry->content;
     if (position < search->first)
-        return holds_same(search, &entry->location, bytes);
+        return dedup_same_at(search->task->volume, &entry->location, bytes, &search->stored);
     return slice_compare(slice_of(search->data + entry->location.offset, entry->location.size),
                          bytes) == 0;
-}
-
-static int find_in_store(struct search *search, uint64_t twin, struct slice bytes)
-{
-    struct volume *volume = search->task->volume;
-    unsigned ticket = reader_enter(volume->reader);
-    struct container container;
-    struct content content;
-
-    mutex_lock(&volume->lock);
-    int result = content_get(volume->meta, twin, &content);
-
-    if (!result)
-        result = container_get(volume->meta, content.location.container, &container);
-    mutex_unlock(&volume->lock);
-    if (!result && container_is_segment(container.id) && !container.damage &&
-        !tier_is_offloaded(volume->store->tier, container.id))
-        result = holds_same(search, &content.location, bytes);
-    reader_leave(volume->reader, ticket);
-    return result == -ENOENT ? 0 : result;
 }
 
 static uint64_t key_in_batch(const struct segment_entry *entry)
@@ -81,7 +80,7 @@ static int try_to_share(struct search *search, const struct segment_entry *entry
     remap.awaits_entry = same;
     if (!same && hint && hint != entry->content) {
         remap.content = hint;
-        same = find_in_store(search, hint, bytes);
+        same = dedup_same_content(search->task->volume, hint, bytes, &search->stored);
     }
     if (same <= 0)
         return same;

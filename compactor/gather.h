@@ -5,8 +5,8 @@
 #include "compactor/switch.h"
 
 /* Reads the batch's items from `first` on into data, end to end, wherever they are by now, and
- * sets their hashes. Items
- * that are gone or damaged are taken out of the batch; damage is counted and noted. */
+ * sets their hashes. Items that are gone or damaged are taken out of the batch; damage is counted
+ * and noted. */
 int gather(const struct task *task, struct batch *batch, size_t first, struct buffer *data);
 
 #endif

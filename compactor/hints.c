@@ -100,10 +100,37 @@ static int grow(struct hints *hints, uint64_t wanted)
     return 0;
 }
 
-static int load_entry(void *hints, const struct segment_entry *entry)
+/* Each hint waits for a few after it, while its slot is fetched from memory. */
+struct loading {
+    struct hints *hints;
+    size_t count;
+    struct {
+        uint64_t content; /* 0 if there is none */
+        uint32_t hash;
+    } waiting[PREFETCH_AHEAD];
+};
+
+static int load_entry(void *context, const struct segment_entry *entry)
 {
-    insert(hints, entry->hash, entry->content);
+    struct loading *loading = context;
+    size_t at = loading->count++ % PREFETCH_AHEAD;
+
+    __builtin_prefetch(slot_at(loading->hints, entry->hash, 0));
+    if (loading->waiting[at].content)
+        insert(loading->hints, loading->waiting[at].hash, loading->waiting[at].content);
+    loading->waiting[at].content = entry->content;
+    loading->waiting[at].hash = entry->hash;
     return 0;
+}
+
+static int load_segment(struct hints *hints, struct store *store, uint64_t number)
+{
+    struct loading loading = {.hints = hints};
+    int err = segment_read_index(store, number, load_entry, &loading);
+
+    for (size_t i = 0; i < PREFETCH_AHEAD; i++)
+        (void)load_entry(&loading, &(struct segment_entry){0});           /* pushes one out */
+    return err == -EUCLEAN || err == -EIO || err == -EREMOTEIO ? 0 : err; /* damaged, or gone */
 }
 
 static bool is_worth_loading(struct volume *volume, const struct container *container)
@@ -121,17 +148,15 @@ static int load(struct hints *hints, struct volume *volume, const struct buffer 
     uint64_t entries = 0;
 
     for (; first && entries < room_in(hints->max_capacity); first--) {
-        if (is_worth_loading(volume,
-                             &all[first - 1])) /* a damaged row must not claim all the memory */
+        /* A damaged row must not claim all the memory. */
+        if (is_worth_loading(volume, &all[first - 1]))
             entries += min_u64(all[first - 1].total_count, SEGMENT_MAX_CONTENTS);
     }
     int err = grow(hints, entries);
 
     for (size_t i = first; !err && i < count; i++) {
         if (is_worth_loading(volume, &all[i]))
-            err = segment_read_index(volume->store, container_number(all[i].id), load_entry, hints);
-        if (err == -EUCLEAN || err == -EIO || err == -EREMOTEIO) /* damaged, or gone meanwhile */
-            err = 0;
+            err = load_segment(hints, volume->store, container_number(all[i].id));
     }
     if (err)
         forget(hints);
