@@ -106,7 +106,7 @@ void thread_block_signals(sigset_t *before)
 {
     sigset_t blocked;
 
-    /* Faults stay deliverable: meta/guard.c catches them. */
+    /* Faults stay deliverable: base/guard.c catches them. */
     REQUIRE(sigfillset(&blocked) == 0 && sigdelset(&blocked, SIGSEGV) == 0 &&
             sigdelset(&blocked, SIGBUS) == 0 && sigdelset(&blocked, SIGFPE) == 0);
     REQUIRE(pthread_sigmask(SIG_BLOCK, &blocked, before) == 0);

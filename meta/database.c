@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/checksum.h"
-#include "meta/guard.h"
+#include "base/guard.h"
 #include "meta/key_order.h"
 
 /* Address space only. It is halved where that is limited. */

@@ -13,6 +13,7 @@
 #include "store/hot_spots.h"
 #include "store/io.h"
 #include "store/io_ring.h"
+#include "store/write_window.h"
 
 struct system_io {
     struct io io;
@@ -23,6 +24,7 @@ struct system_io {
     uid_t owner;
     gid_t group;
     struct hot_spots hot_spots;
+    struct write_window window;
 };
 
 static struct system_io *system_of(struct io *io)
@@ -37,7 +39,7 @@ static int result_of(int result)
 
 static void system_close(struct io *io, int file)
 {
-    (void)io;
+    write_window_leave(&system_of(io)->window, file);
     (void)close(file); /* durability comes from sync(), which reports the same errors */
 }
 
@@ -84,10 +86,16 @@ static ssize_t system_read(struct io *io, int file, void *data, size_t size, uin
 static ssize_t system_write(struct io *io, int file, const struct iovec *parts, int count,
                             uint64_t offset)
 {
-    ssize_t moved = TEMP_FAILURE_RETRY(pwritev(file, parts, count, (off_t)offset));
+    ssize_t moved = (ssize_t)write_window_copy(&system_of(io)->window, file, parts, count, offset);
 
-    (void)io;
+    if (!moved)
+        moved = TEMP_FAILURE_RETRY(pwritev(file, parts, count, (off_t)offset));
     return moved < 0 ? -errno : moved;
+}
+
+static void system_expect_writes(struct io *io, int file, uint64_t offset, size_t size)
+{
+    write_window_move(&system_of(io)->window, file, offset, size);
 }
 
 static void system_batch(struct io *io, struct io_request *requests, size_t count)
@@ -136,7 +144,7 @@ static int system_size(struct io *io, int file, uint64_t *size)
 
 static int system_truncate(struct io *io, int file, uint64_t size)
 {
-    (void)io;
+    write_window_leave(&system_of(io)->window, file);
     return result_of(ftruncate(file, (off_t)size));
 }
 
@@ -247,6 +255,7 @@ static void system_destroy(struct io *io)
 {
     io_ring_close(system_of(io)->ring);
     system_close(io, system_of(io)->directory);
+    write_window_destroy(&system_of(io)->window);
     free(io);
 }
 
@@ -255,6 +264,7 @@ static const struct io_operations system_operations = {
     .close = system_close,
     .read = system_read,
     .write = system_write,
+    .expect_writes = system_expect_writes,
     .batch = system_batch,
     .sync = system_sync,
     .drop_cache = system_drop_cache,
@@ -276,15 +286,16 @@ static const struct io_operations system_operations = {
 int io_system_open(const char *directory, bool want_io_uring, struct io **out)
 {
     struct system_io *system = calloc(1, sizeof *system);
-    struct stat st;
+    struct stat st = {0};
 
     if (!system)
         return -ENOMEM;
     system->io.ops = &system_operations;
     system->directory = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (system->directory < 0 || fstat(system->directory, &st)) {
-        int err = -errno;
+    int err = result_of(system->directory < 0 ? -1 : fstat(system->directory, &st));
 
+    write_window_init(&system->window, system->directory);
+    if (err) {
         system_destroy(&system->io);
         return err;
     }

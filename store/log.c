@@ -3,8 +3,9 @@
  * A new file is created without any sync, so that no writer waits for one. The next log_sync()
  * covers the files left behind, the current file and the directory.
  *
- * A sync takes half as long if it need not also record new blocks and a new size. So while syncs
- * are small, the file is filled with zeros ahead of the records, and may end in some. */
+ * Two habits of writers are served by filling the file with zeros ahead of the records, so it may
+ * end in some. A small sync takes half as long if it need not also record new blocks and a new
+ * size. And a stream of small records can be copied into pages that are there already. */
 #include "store/log.h"
 
 #include <errno.h>
@@ -18,6 +19,11 @@ enum {
     SMALL_SYNCS_BEFORE_ZEROING = 8,
     ZEROING_STEPS = 64,        /* to a file, at least */
     ZEROS_PER_SYNC = 16 * KIB, /* in a row, so that a few leave little unused */
+    SMALL_RECORD = 32 * KIB,   /* for more, the system call is the lesser cost */
+    STREAM_STEP = 512 * KIB,
+    STREAM_STEPS = 8, /* to a file, at least */
+    ZEROS_SIZE = 64 * KIB,
+    MOST_ZEROS = MIB,
 };
 
 struct log {
@@ -28,7 +34,9 @@ struct log {
     uint64_t marked_durable; /* the highest durable_below written */
     uint64_t file_end;       /* of the current file, with its zeros */
     uint64_t since_sync;     /* bytes of changes */
+    uint64_t before_sync;    /* likewise, between the last two syncs */
     uint64_t small_syncs;    /* in a row */
+    uint64_t small_bytes;    /* of small records, in a row */
 
     pthread_mutex_t
         lock; /* for the fields below; the appender reads `next` and `file` without it */
@@ -209,6 +217,41 @@ static int write_record(struct log *log, struct slice payload, struct slice rows
     return -EIO;
 }
 
+/* It only saves time, so it may do less. Returns false if it did nothing. */
+static bool zero_up_to(struct log *log, uint64_t end)
+{
+    static uint8_t zeros[ZEROS_SIZE];
+    struct io *io = log->store->io;
+    struct iovec parts[MOST_ZEROS / ZEROS_SIZE];
+    uint64_t left = min_u64(excess_u64(min_u64(end, log->file_size), log->file_end), MOST_ZEROS);
+    int count = 0;
+
+    for (; left; left -= parts[count++].iov_len)
+        parts[count] = (struct iovec){zeros, min_u64(left, ZEROS_SIZE)};
+    ssize_t written = count ? io->ops->write(io, log->file, parts, count, log->file_end) : 0;
+
+    if (written > 0)
+        extend_to(log, log->file_end + (uint64_t)written);
+    return written > 0;
+}
+
+/* Each sync also writes the zeros that are left, so it waits until syncs are two steps apart. */
+static void zero_for_stream(struct log *log, uint64_t record_size)
+{
+    struct io *io = log->store->io;
+    uint64_t step = clamp_u64(log->file_size / STREAM_STEPS, 1, STREAM_STEP);
+    uint64_t end = log->next.offset + record_size;
+
+    log->small_bytes = record_size < SMALL_RECORD ? log->small_bytes + record_size : 0;
+    if (end <= log->file_end || !log->next.offset || log->small_bytes < step ||
+        max_u64(log->since_sync, log->before_sync) < 2 * step)
+        return;
+    if (zero_up_to(log, end - end % step + step))
+        io->ops->expect_writes(io, log->file, log->next.offset, log->file_end - log->next.offset);
+    else
+        log->small_bytes = 0;
+}
+
 int log_append(struct log *log, struct slice payload, struct slice rows)
 {
     uint64_t size = sizeof(struct disk_record) + payload.size + rows.size;
@@ -220,6 +263,7 @@ int log_append(struct log *log, struct slice payload, struct slice rows)
         return -E2BIG;
     if (log->next.offset + size > UINT32_MAX) /* no new file could be made for a long time */
         return -ENOSPC;
+    zero_for_stream(log, size);
     int err = write_record(log, payload, rows, durable_below);
 
     if (err)
@@ -238,22 +282,12 @@ int log_append(struct log *log, struct slice payload, struct slice rows)
     return 0;
 }
 
-static void zero_ahead(struct log *log)
+static void zero_for_syncs(struct log *log)
 {
-    struct io *io = log->store->io;
     uint64_t step = min_u64(log->file_size / ZEROING_STEPS, log->small_syncs * ZEROS_PER_SYNC);
-    size_t size = min_u64(step, excess_u64(log->file_size, log->file_end));
 
-    if (!size || log->file_end - log->next.offset > step / 8)
-        return;
-    struct iovec zeros = {calloc(1, size), size};
-    ssize_t written = zeros.iov_base ? io->ops->write(io, log->file, &zeros, 1, log->file_end) : 0;
-
-    if (written > 0)
-        extend_to(log, log->file_end + (uint64_t)written);
-    else
-        log->small_syncs = 0; /* it only saves time */
-    free(zeros.iov_base);
+    if (log->file_end - log->next.offset <= step / 8 && !zero_up_to(log, log->file_end + step))
+        log->small_syncs = 0;
 }
 
 static void prepare_for_syncs(struct log *log)
@@ -262,11 +296,12 @@ static void prepare_for_syncs(struct log *log)
 
     if (!log->since_sync || store_failure(log->store))
         return;
+    log->before_sync = log->since_sync;
     log->since_sync = 0;
     if (!is_small)
         log->small_syncs = 0;
     else if (++log->small_syncs > SMALL_SYNCS_BEFORE_ZEROING && log->next.offset)
-        zero_ahead(log);
+        zero_for_syncs(log);
 }
 
 void log_mark_durable(struct log *log)

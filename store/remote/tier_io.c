@@ -107,6 +107,11 @@ static ssize_t tiered_write(struct io *io, int file, const struct iovec *parts, 
     return ON_DISK(io, write, file, parts, count, offset);
 }
 
+static void tiered_expect_writes(struct io *io, int file, uint64_t offset, size_t size)
+{
+    ON_DISK(io, expect_writes, file, offset, size);
+}
+
 static void tiered_batch(struct io *io, struct io_request *requests, size_t count)
 {
     bool is_local = true;
@@ -212,11 +217,12 @@ struct io *tier_io_create(struct tier *tier, struct io *disk)
 {
     /* By position, so that the compiler notices a call that the seam gains. */
     static const struct io_operations operations = {
-        tiered_open,     tiered_close,          tiered_read,           tiered_write,
-        tiered_batch,    tiered_sync,           tiered_drop_cache,     tiered_size,
-        tiered_truncate, tiered_allocate,       tiered_punch,          tiered_remove,
-        tiered_rename,   tiered_make_directory, tiered_sync_directory, tiered_list,
-        tiered_space,    tiered_before_commit,  tiered_engine,         tiered_destroy};
+        tiered_open,          tiered_close,    tiered_read,           tiered_write,
+        tiered_expect_writes, tiered_batch,    tiered_sync,           tiered_drop_cache,
+        tiered_size,          tiered_truncate, tiered_allocate,       tiered_punch,
+        tiered_remove,        tiered_rename,   tiered_make_directory, tiered_sync_directory,
+        tiered_list,          tiered_space,    tiered_before_commit,  tiered_engine,
+        tiered_destroy};
     struct tiered_io *self = calloc(1, sizeof *self);
 
     if (!self)

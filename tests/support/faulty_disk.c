@@ -346,6 +346,11 @@ static int disk_before_commit(struct io *io)
     return leave(disk, err);
 }
 
+static void disk_expect_writes(struct io *io, int file, uint64_t offset, size_t size)
+{
+    (void)io, (void)file, (void)offset, (void)size;
+}
+
 static const char *disk_engine(struct io *io)
 {
     (void)io;
@@ -362,6 +367,7 @@ static const struct io_operations operations = {
     .close = disk_close,
     .read = disk_read,
     .write = disk_write,
+    .expect_writes = disk_expect_writes,
     .batch = disk_batch,
     .sync = disk_sync,
     .drop_cache = disk_drop_cache,

@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "meta/guard.h"
+#include "base/guard.h"
 #include "meta/numbers.h"
 #include "tests/support/bare_meta.h"
 #include "tests/support/bare_store.h"
@@ -14,7 +14,7 @@
 enum { ROWS = 700, LMDB_PAGE = 4096 };
 enum outcome { UNHARMED, REFUSED, GAVE_EIO, HID_ROWS, OUTCOMES };
 
-/* A transaction that crashes while it begins is leaked, as meta/guard.h allows. */
+/* A transaction that crashes while it begins is leaked, as base/guard.h allows. */
 const char *__lsan_default_suppressions(void) /* NOLINT: LeakSanitizer fixes the name */
 {
     return "leak:mdb_txn_begin\n";

@@ -166,6 +166,59 @@ static void files_are_private_and_never_made_twice(void **state)
     umask(old_umask);
 }
 
+static int open_expecting_writes(struct io *io, const char *name)
+{
+    int file = io->ops->open(io, name, IO_CREATE);
+
+    assert_int_equal(io->ops->allocate(io, file, FILE_SIZE / 2), 0);
+    io->ops->expect_writes(io, file, 10 * PIECE, FILE_SIZE / 2 - 10 * PIECE);
+    return file;
+}
+
+static void fill_in_pieces_and_compare(struct io *io, int file, const char *path)
+{
+    static struct random random = {2};
+    struct buffer content = {0};
+
+    random_noise(&random, written, FILE_SIZE);
+    for (size_t at = 0; at < FILE_SIZE; at += PIECE)
+        assert_int_equal(io_write_exact(io, file, written + at, PIECE, at), 0);
+    scratch_read(path, &content);
+    assert_int_equal(content.size, FILE_SIZE);
+    assert_memory_equal(content.data, written, FILE_SIZE);
+    buffer_free(&content);
+}
+
+static void expected_writes_land_whatever_becomes_of_the_file(void **state)
+{
+    enum { KEPT, CUT, CUT_BY_ANOTHER, REPLACED, FATES };
+    struct path directory = scratch_directory();
+    struct path path = path_join(directory.text, "f");
+    struct io *io;
+
+    (void)state;
+    assert_int_equal(io_system_open(directory.text, false, &io), 0);
+    for (int fate = KEPT; fate < FATES; fate++) {
+        int file = open_expecting_writes(io, "f");
+
+        if (fate == CUT)
+            assert_int_equal(io->ops->truncate(io, file, 20 * PIECE), 0);
+        if (fate == CUT_BY_ANOTHER) { /* the next write meets a page that is gone */
+            assert_int_equal(truncate(path.text, 0), 0);
+            assert_int_equal(io_write_exact(io, file, "x", 1, 20 * PIECE), 0);
+        }
+        if (fate == REPLACED) {
+            io->ops->close(io, file);
+            assert_int_equal(io->ops->remove(io, "f"), 0);
+            assert_int_equal(io->ops->open(io, "f", IO_CREATE), file);
+        }
+        fill_in_pieces_and_compare(io, file, path.text);
+        io->ops->close(io, file);
+        assert_int_equal(io->ops->remove(io, "f"), 0);
+    }
+    io->ops->destroy(io);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -174,6 +227,7 @@ int main(void)
         cmocka_unit_test(batches_fall_back_where_io_uring_is_forbidden),
         cmocka_unit_test(whole_transfers_go_on_after_a_short_one),
         cmocka_unit_test(files_are_private_and_never_made_twice),
+        cmocka_unit_test(expected_writes_land_whatever_becomes_of_the_file),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -308,6 +308,37 @@ static void the_log_goes_on_after_a_refused_record_that_could_not_be_cut_off(voi
     bare_store_free(&bare);
 }
 
+static int count_record(void *context, struct slice rows)
+{
+    *(uint64_t *)context += rows.size;
+    return 0;
+}
+
+static void a_stream_of_small_records_runs_into_zeros_and_a_refusal_clears_them(void **state)
+{
+    enum { STEP = ONE_FILE / 8, RECORDS = 2 * STEP / (PAYLOAD + 1) + 100 };
+    struct bare_store bare = bare_store_create();
+    uint64_t count = 0;
+    struct log_replay replay = {LOG_START, false, true, count_record, .context = &count};
+    struct problem problem;
+    struct log *log;
+
+    (void)state;
+    assert_int_equal(log_open(bare.store, LOG_START, ONE_FILE, &log), 0);
+    for (unsigned i = 0; i < RECORDS; i++)
+        assert_int_equal(append(log, 'a'), 0);
+    assert_int_equal(log_bytes(log), (RECORDS * RECORD / STEP + 1) * STEP);
+    faulty_disk_fail(bare.disk,
+                     (struct fault){CALL_WRITE, .short_transfer = true, .error = -ENOSPC});
+    assert_int_equal(append(log, 'b'), -ENOSPC);
+    assert_int_equal(log_bytes(log), RECORDS * RECORD);
+    assert_int_equal(append(log, 'c'), 0);
+    log_close(log);
+    assert_int_equal(log_replay(bare.store, &replay, &problem), 0);
+    assert_int_equal(count, RECORDS + 1);
+    bare_store_free(&bare);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -324,6 +355,7 @@ int main(void)
         cmocka_unit_test(an_idle_log_neither_syncs_nor_grows),
         cmocka_unit_test(small_syncs_leave_zeros_that_are_neither_records_nor_damage),
         cmocka_unit_test(the_log_goes_on_after_a_refused_record_that_could_not_be_cut_off),
+        cmocka_unit_test(a_stream_of_small_records_runs_into_zeros_and_a_refusal_clears_them),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

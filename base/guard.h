@@ -1,10 +1,11 @@
-/* meta/guard.h: surviving LMDB's crashes.
+/* base/guard.h: surviving a fault in a mapped file.
  *
- * LMDB trusts its pages, so a damaged one sends it to a wild address or into an assertion, and a
- * page that the disk cannot read raises SIGBUS. Inside guard_run() each of these becomes an error.
+ * A page that the disk cannot read or find room for raises SIGBUS. And LMDB trusts its pages, so a
+ * damaged one sends it to a wild address or into an assertion. Inside guard_run() each of these
+ * becomes an error.
  */
-#ifndef BALEFS_META_GUARD_H
-#define BALEFS_META_GUARD_H
+#ifndef BALEFS_BASE_GUARD_H
+#define BALEFS_BASE_GUARD_H
 
 /* Takes over the fault signals. A fault outside guard_run() still goes where it went before. */
 void guard_install(void);

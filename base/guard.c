@@ -1,4 +1,4 @@
-#include "meta/guard.h"
+#include "base/guard.h"
 
 #include <errno.h>
 #include <setjmp.h>
