@@ -128,7 +128,6 @@ class Floor(FuseVolume):
     """Its files live in the daemon, so it stays mounted, and asleep, between phases."""
 
     has_disk = False
-    makes_whole_tree = False
     mount: ExitStack | None = None
 
     def daemon_command(self) -> list[str | Path]:

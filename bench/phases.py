@@ -53,7 +53,7 @@ def random_read(trial: Trial) -> Figures:
     """Of a twentieth of the files at most, or the later reads would hardly be cold."""
     with trial.cold_tree() as tree:
         sample = max(1, trial.options.files // 20)
-        return {"random": trial.read(tree, "read-random", trial.seconds / 2, sample=sample)}
+        return {"random": trial.read(tree, "read-random", 2 * trial.seconds, sample=sample)}
 
 
 def program(trial: Trial, name: str, which: Program) -> Figures:
