@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/text.h"
 #include "store/remote/bucket.h"
 
@@ -98,18 +99,6 @@ static int sync_folder(int folder)
     return fsync(folder) && errno != EINVAL && errno != ENOTSUP ? -errno : 0;
 }
 
-static int write_all(int file, const uint8_t *data, size_t size)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t moved = TEMP_FAILURE_RETRY(write(file, data + done, size - done));
-
-        if (moved <= 0)
-            return moved ? -errno : -EIO;
-        done += (size_t)moved;
-    }
-    return 0;
-}
-
 /* An error that is not the remote's goes to *own_error. */
 static int fill(int file, const struct upload *upload, struct errand *errand, int *own_error)
 {
@@ -124,7 +113,7 @@ static int fill(int file, const struct upload *upload, struct errand *errand, in
         if (!*own_error)
             *own_error = upload->read(upload->context, data, size);
         if (!*own_error)
-            err = write_all(file, data, size);
+            err = descriptor_write(file, slice_of(data, size));
     }
     free(data);
     if (!err && !*own_error && fsync(file))

@@ -2,34 +2,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/thread.h"
 
 enum { BUFFER_SIZE = 4 << 20 };
-
-static int write_all(int fd, struct slice bytes)
-{
-    struct pollfd wanted = {.fd = fd, .events = POLLOUT};
-
-    for (size_t done = 0; done < bytes.size;) {
-        ssize_t written = write(fd, bytes.data + done, bytes.size - done);
-
-        if (written < 0 && errno == EAGAIN)
-            (void)poll(&wanted, 1, -1); /* the next write tells */
-        else if (written < 0 && errno != EINTR)
-            return -errno;
-        done += written > 0 ? (size_t)written : 0;
-    }
-    return 0;
-}
 
 static void *write_leaving(void *argument)
 {
     struct outlet *outlet = argument;
 
-    outlet->write_err = write_all(outlet->fd, buffer_slice(&outlet->leaving));
+    outlet->write_err = descriptor_write(outlet->fd, buffer_slice(&outlet->leaving));
     /* So that the disk works while we do, and not only at the final sync. A pipe refuses. */
     (void)sync_file_range(outlet->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
     return NULL;
@@ -48,7 +32,7 @@ static int await_writer(struct outlet *outlet)
 int outlet_flush(struct outlet *outlet)
 {
     if (!await_writer(outlet))
-        outlet->err = write_all(outlet->fd, buffer_slice(&outlet->pending));
+        outlet->err = descriptor_write(outlet->fd, buffer_slice(&outlet->pending));
     buffer_clear(&outlet->pending);
     return outlet->err;
 }
