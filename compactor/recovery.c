@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "compactor/merge/duckdb.h"
+#include "compactor/merge/scratch_area.h"
 #include "compactor/still_view.h"
 #include "compactor/timeline.h"
 
@@ -73,7 +73,7 @@ static int recover(struct compactor *compactor)
 {
     struct volume *volume = compactor->volume;
 
-    (void)duckdb_remove_scratch(volume_path(volume)); /* the next rewrite tries again, and says */
+    (void)scratch_area_remove(volume->store); /* the next rewrite tries again, and says */
     buffer_clear(&compactor->interrupted);
     int err = timeline_each(volume, sort_out, compactor);
 

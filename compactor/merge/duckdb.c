@@ -1,7 +1,7 @@
 #include "compactor/merge/duckdb.h"
 
-#include <dirent.h>
-#include <fcntl.h>
+#include <errno.h>
+#include <pwd.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -11,10 +11,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/text.h"
-#include "store/format.h"
 
-#define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 #define SETTINGS                                                                                   \
     "SET autoinstall_known_extensions = false; SET autoload_known_extensions = false;\n"           \
     "SET parquet_metadata_cache = true;\n"                                                         \
@@ -22,7 +21,9 @@
     "SET allowed_directories = ['./']; SET allowed_paths = ['.'];\n"                               \
     "SET enable_external_access = false; SET lock_configuration = true;\n"
 
-enum { MOST_OUTPUT = 64 << 20 };
+#define SETPRIV "/usr/bin/setpriv"
+
+enum { MOST_OUTPUT = 64 << 20, NO_GROUP = 65534, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 
 int duckdb_find(char program[PATH_MAX])
 {
@@ -39,59 +40,10 @@ int duckdb_find(char program[PATH_MAX])
     return -ENOENT;
 }
 
-/* Takes the descriptor. */
-static int remove_files(int directory)
-{
-    DIR *listing = fdopendir(directory);
-    int err = 0;
-
-    if (!listing) {
-        err = -errno;
-        close(directory);
-        return err;
-    }
-    for (const struct dirent *entry; !err && (entry = readdir(listing));) {
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
-            unlinkat(directory, entry->d_name, 0))
-            err = -errno;
-    }
-    closedir(listing);
-    return err;
-}
-
-/* The store's owner may not be ours, and could put any directory in its place. */
-static int open_scratch(const char *store, char path[PATH_MAX])
-{
-    struct stat st;
-    int directory =
-        open(text_format(path, PATH_MAX, "%s/" SCRATCH_DIRECTORY, store), DIRECTORY_FLAGS);
-
-    if (directory < 0)
-        return -errno;
-    if (!fstat(directory, &st) && st.st_uid == geteuid() && !(st.st_mode & (S_IRWXG | S_IRWXO)))
-        return directory;
-    close(directory);
-    return -EPERM;
-}
-
-int duckdb_remove_scratch(const char *store)
-{
-    char path[PATH_MAX];
-    int directory = open_scratch(store, path);
-
-    if (directory < 0)
-        return directory == -ENOENT ? 0 : directory;
-    int err = remove_files(directory);
-
-    return err || !rmdir(path) ? err : -errno;
-}
-
-int duckdb_open(struct duckdb *duckdb, const char *program, const char *store,
+int duckdb_open(struct duckdb *duckdb, const char *program, const struct store *store,
                 struct progress progress, struct problem *problem)
 {
-    char path[PATH_MAX];
-
-    *duckdb = (struct duckdb){.store = store, .progress = progress};
+    *duckdb = (struct duckdb){.progress = progress};
     if (program) {
         text_format(duckdb->program, sizeof duckdb->program, "%s", program);
     } else if (duckdb_find(duckdb->program)) {
@@ -100,52 +52,12 @@ int duckdb_open(struct duckdb *duckdb, const char *program, const char *store,
                               "another user's store, it must be on the daemon's PATH");
         return -ENOEXEC;
     }
-    int err = duckdb_remove_scratch(store);
-
-    if (!err && mkdir(text_format(path, sizeof path, "%s/" SCRATCH_DIRECTORY, store), S_IRWXU))
-        err = -errno;
-    duckdb->directory = err ? err : open_scratch(store, path);
-    if (duckdb->directory >= 0)
-        return 0;
-    return problem_set(problem, duckdb->directory, "cannot make '%s/" SCRATCH_DIRECTORY "': %s",
-                       store, strerror(-duckdb->directory));
+    return scratch_area_open(&duckdb->scratch, store, problem);
 }
 
 void duckdb_close(struct duckdb *duckdb)
 {
-    close(duckdb->directory);
-    int err = duckdb_remove_scratch(duckdb->store);
-
-    if (err)
-        report("cannot remove '%s/" SCRATCH_DIRECTORY "': %s", duckdb->store, strerror(-err));
-}
-
-int duckdb_create_file(const struct duckdb *duckdb, const char *name)
-{
-    int file = openat(duckdb->directory, name, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC,
-                      S_IRUSR | S_IWUSR);
-
-    return file < 0 ? -errno : file;
-}
-
-int duckdb_open_file(const struct duckdb *duckdb, const char *name)
-{
-    int file = openat(duckdb->directory, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-
-    return file < 0 ? -errno : file;
-}
-
-int duckdb_write(int file, const void *data, size_t size)
-{
-    while (size) {
-        ssize_t written = write(file, data, size);
-
-        if (written < 0 && errno != EINTR)
-            return -errno;
-        data = (const uint8_t *)data + (written < 0 ? 0 : written);
-        size -= written < 0 ? 0 : (size_t)written;
-    }
-    return 0;
+    scratch_area_close(&duckdb->scratch);
 }
 
 static int read_text(int file, struct buffer *text)
@@ -170,7 +82,7 @@ static int plan_child(const struct duckdb *duckdb, const int streams[3],
 {
     sigset_t none;
     sigset_t all;
-    int code = posix_spawn_file_actions_addfchdir_np(actions, duckdb->directory);
+    int code = posix_spawn_file_actions_addfchdir_np(actions, duckdb->scratch.directory);
 
     sigemptyset(&none);
     sigfillset(&all);
@@ -187,9 +99,9 @@ static int plan_child(const struct duckdb *duckdb, const int streams[3],
                                            POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 }
 
-static int spawn(const struct duckdb *duckdb, const int streams[3], pid_t *child)
+static int spawn(const struct duckdb *duckdb, char *const *words, const int streams[3],
+                 pid_t *child)
 {
-    char *const words[] = {"duckdb", "-no-init", "-batch", "-bail", "-list", "-noheader", NULL};
     char *const environment[] = {"TZ=UTC", "HOME=.", "NO_COLOR=1", NULL};
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
@@ -201,11 +113,42 @@ static int spawn(const struct duckdb *duckdb, const int streams[3], pid_t *child
     if (!code) {
         code = plan_child(duckdb, streams, &actions, &attributes);
         if (!code)
-            code = posix_spawn(child, duckdb->program, &actions, &attributes, words, environment);
+            code = posix_spawn(child, words[0], &actions, &attributes, words, environment);
         posix_spawnattr_destroy(&attributes);
     }
     posix_spawn_file_actions_destroy(&actions);
     return -code;
+}
+
+/* posix_spawn() cannot change the user, so setpriv does. */
+static int start(const struct duckdb *duckdb, const int streams[3], pid_t *child)
+{
+    enum { SETPRIV_WORDS = 6 };
+    const struct store_owner *owner = &duckdb->scratch.owner;
+    struct passwd entry;
+    struct passwd *known = NULL;
+    char room[4096];
+    char user[32];
+    char group[32];
+
+    if (owner->is_other && getpwuid_r(owner->uid, &entry, room, sizeof room, &known))
+        known = NULL;
+    char *const words[] = {
+        SETPRIV,
+        text_format(user, sizeof user, "--reuid=%u", owner->uid),
+        text_format(group, sizeof group, "--regid=%u", known ? known->pw_gid : NO_GROUP),
+        known ? "--init-groups" : "--clear-groups",
+        "--no-new-privs",
+        "--",
+        (char *)duckdb->program,
+        "-no-init",
+        "-batch",
+        "-bail",
+        "-list",
+        "-noheader",
+        NULL};
+
+    return spawn(duckdb, owner->is_other ? words : words + SETPRIV_WORDS, streams, child);
 }
 
 static int await_child(const struct duckdb *duckdb, pid_t child, int *status)
@@ -231,18 +174,26 @@ static int await_child(const struct duckdb *duckdb, pid_t child, int *status)
     }
 }
 
-static int explain_failure(int errors, int status, struct problem *problem)
+static int explain_failure(const struct duckdb *duckdb, int errors, int status,
+                           struct problem *problem)
 {
     struct buffer said = {0};
     int err = read_text(errors, &said);
     const char *text = err ? "" : (const char *)said.data;
+    bool never_ran =
+        duckdb->scratch.owner.is_other && WIFEXITED(status) &&
+        (WEXITSTATUS(status) == EXIT_CANNOT_RUN || WEXITSTATUS(status) == EXIT_NOT_FOUND);
 
     if (WIFSIGNALED(status))
         problem_set(problem, 0, "DuckDB was killed by signal %d", WTERMSIG(status));
     else
-        problem_set(problem, 0, "DuckDB: %.*s", (int)strcspn(text, "\n"), text);
+        problem_set(problem, 0, "%s: %.*s",
+                    never_ran ? "cannot run DuckDB as the store's owner" : "DuckDB",
+                    (int)strcspn(text, "\n"), text);
+    if (never_ran)
+        problem_hint(problem, "install it where that user can run it, on the daemon's PATH");
     buffer_free(&said);
-    return err ? err : -EBADMSG;
+    return err ? err : never_ran ? -ENOEXEC : -EBADMSG;
 }
 
 static int write_script(int file, const struct buffer *script, unsigned threads)
@@ -252,7 +203,7 @@ static int write_script(int file, const struct buffer *script, unsigned threads)
     if (!err && dprintf(file, SETTINGS, threads) < 0)
         err = -errno;
     if (!err)
-        err = duckdb_write(file, script->data, script->size);
+        err = descriptor_write(file, buffer_slice(script));
     return err || lseek(file, 0, SEEK_SET) == 0 ? err : -errno;
 }
 
@@ -266,18 +217,20 @@ int duckdb_run(const struct duckdb *duckdb, const struct buffer *script, unsigne
     int err = 0;
 
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        streams[i] = duckdb_create_file(duckdb, names[i]);
+        streams[i] = scratch_area_create(&duckdb->scratch, names[i]);
         err = streams[i] < 0 ? streams[i] : err;
     }
     if (!err)
         err = write_script(streams[0], script, threads);
-    if (!err && (err = spawn(duckdb, streams, &child)))
+    if (!err && (err = start(duckdb, streams, &child)))
         err =
-            problem_set(problem, -ENOEXEC, "cannot run '%s': %s", duckdb->program, strerror(-err));
+            problem_set(problem, -ENOEXEC, "cannot run '%s': %s",
+                        duckdb->scratch.owner.is_other ? SETPRIV : duckdb->program, strerror(-err));
     if (!err)
         err = await_child(duckdb, child, &status);
     if (!err)
-        err = status ? explain_failure(streams[2], status, problem) : read_text(streams[1], output);
+        err = status ? explain_failure(duckdb, streams[2], status, problem)
+                     : read_text(streams[1], output);
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (streams[i] >= 0)
             close(streams[i]);

@@ -1,7 +1,7 @@
-/* compactor/merge/duckdb.h: running DuckDB's command on the files of one scratch directory.
+/* compactor/merge/duckdb.h: running DuckDB's command on the files of a store's scratch area.
  *
- * It can reach no other file, no network and no extension, and has no environment. One at a time
- * for a store. */
+ * It can reach no other file, no network and no extension, and inherits no environment. It runs as
+ * the store's owner, who chooses what it reads and computes. One at a time for a store. */
 #ifndef BALEFS_COMPACTOR_MERGE_DUCKDB_H
 #define BALEFS_COMPACTOR_MERGE_DUCKDB_H
 
@@ -9,12 +9,11 @@
 
 #include "base/buffer.h"
 #include "base/progress.h"
-#include "base/report.h"
+#include "compactor/merge/scratch_area.h"
 
 struct duckdb {
     char program[PATH_MAX];
-    const char *store;
-    int directory;
+    struct scratch_area scratch;
     struct progress progress;
 };
 
@@ -22,21 +21,14 @@ struct duckdb {
 int duckdb_find(char program[PATH_MAX]);
 
 /* program may be NULL. A missing one is -ENOEXEC, with the problem set. Close only on success. */
-int duckdb_open(struct duckdb *duckdb, const char *program, const char *store,
+int duckdb_open(struct duckdb *duckdb, const char *program, const struct store *store,
                 struct progress progress, struct problem *problem);
 void duckdb_close(struct duckdb *duckdb);
 
 /* Replaces the output with the results, a line for each row, and a NUL. If DuckDB refuses or dies,
- * this gives -EBADMSG with what it said. The script must hold no text of a user's. */
+ * this gives -EBADMSG with what it said; if it cannot be run, -ENOEXEC. The script must hold no
+ * text of a user's. */
 int duckdb_run(const struct duckdb *duckdb, const struct buffer *script, unsigned threads,
                struct buffer *output, struct problem *problem);
-
-/* Each returns a descriptor of a file in the scratch directory, or a negative errno. */
-int duckdb_create_file(const struct duckdb *duckdb, const char *name);
-int duckdb_open_file(const struct duckdb *duckdb, const char *name);
-int duckdb_write(int file, const void *data, size_t size);
-
-/* Removes the scratch directory, which a crash may have left. */
-int duckdb_remove_scratch(const char *store);
 
 #endif

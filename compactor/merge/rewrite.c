@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/checksum.h"
+#include "base/descriptor.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "compactor/merge/batch.h"
@@ -89,7 +90,7 @@ static int leave_group(struct group *group, const struct problem *why)
 
 static int append_to_file(void *file, const void *data, size_t size)
 {
-    return duckdb_write(*(int *)file, data, size);
+    return descriptor_write(*(int *)file, slice_of(data, size));
 }
 
 /* Returns 1 if an input had to be left out. */
@@ -102,7 +103,7 @@ static int export_some(struct rewrite *rewrite, struct input **inputs, size_t co
 
     text_format(scratch.name, sizeof scratch.name, "in%u%s", rewrite->files_made++,
                 wrappers[scratch.dialect.wrapper]);
-    int file = duckdb_create_file(&rewrite->duckdb, scratch.name);
+    int file = scratch_area_create(&rewrite->duckdb.scratch, scratch.name);
 
     if (file < 0)
         return file;
@@ -322,7 +323,7 @@ static int import_output(struct rewrite *rewrite, const char *name, const struct
 {
     struct batch *batch = rewrite->batch;
     struct staged_file file;
-    int from = duckdb_open_file(&rewrite->duckdb, name);
+    int from = scratch_area_read(&rewrite->duckdb.scratch, name);
     int err = from < 0 ? from : staged_open(batch, &file);
 
     if (!err)
@@ -468,11 +469,10 @@ int rewrite_batch(struct batch *batch)
 
     if (!rewrite.count || !has_work(&rewrite))
         return 0;
-    int err =
-        dry_run
-            ? 0
-            : duckdb_open(&rewrite.duckdb, run->job->duckdb, volume_path(run->task->volume),
-                          (struct progress){.update = keep_waiting, .context = run}, run->problem);
+    int err = dry_run ? 0
+                      : duckdb_open(&rewrite.duckdb, run->job->duckdb, run->task->volume->store,
+                                    (struct progress){.update = keep_waiting, .context = run},
+                                    run->problem);
 
     if (err)
         return err;
