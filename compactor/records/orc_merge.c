@@ -136,7 +136,7 @@ static int finish(void *state, struct output *output)
         join->stripes.failed || join->statistics.failed || join->stripe_statistics.failed)
         return -ENOMEM;
     if (out->size > UINT8_MAX)
-        return -EOVERFLOW;
+        return -EBADMSG;
     output_write(output, buffer_slice(out));
     output_write(output, slice_of(&(uint8_t){(uint8_t)out->size}, 1));
     return 0;

@@ -184,7 +184,8 @@ static int move_group(struct move *move, const struct parquet_group *group, stru
     int err = copy_data(move, group);
     struct span pages = {move->next_pages, move->next_filter - move->next_pages};
 
-    REQUIRE(join->group_count < RECORDS_MAX_GROUPS);
+    if (join->group_count == RECORDS_MAX_GROUPS) /* the probed ones fitted */
+        return problem_set(problem, -EBADMSG, "it changed while it was read");
     for (struct thrift_field field = {0}; !err && thrift_next(&decoder, &field);) {
         if (field.id == GROUP_CHUNKS) {
             thrift_put_field(out, &last_id, field);

@@ -27,7 +27,7 @@ struct record_source {
 };
 
 struct record_sink {
-    /* Takes all of it. Pieces are gathered to 256 KiB or more, but for the last. */
+    /* Takes all of it. Pieces are gathered to 256 KiB, but for the last. */
     int (*append)(void *context, const void *data, size_t size);
     void *context;
 };
@@ -143,7 +143,6 @@ enum { RECORDS_MAX_GROUPS = 32767, RECORDS_MAX_FOOTER_BYTES = 32 << 20 };
 
 /* The inputs of one output. Start from zero. */
 struct record_tally {
-    uint64_t records;
     uint64_t groups;
     uint64_t footer_bytes;
 };
@@ -154,7 +153,6 @@ static inline bool records_tally_add(struct record_tally *tally, const struct re
     if (tally->groups && (tally->groups + facts->groups > RECORDS_MAX_GROUPS ||
                           tally->footer_bytes + facts->footer_bytes > RECORDS_MAX_FOOTER_BYTES))
         return false;
-    tally->records += facts->records;
     tally->groups += facts->groups;
     tally->footer_bytes += facts->footer_bytes;
     return true;

@@ -384,6 +384,7 @@ size_t join_files(const struct record_file *files, size_t count, size_t like, st
     struct record_tally tally = {0};
     struct record_merger *merger;
     struct problem problem;
+    uint64_t expected = 0;
     size_t joined = 0;
 
     buffer_clear(out);
@@ -395,6 +396,7 @@ size_t join_files(const struct record_file *files, size_t count, size_t like, st
             !records_tally_add(&tally, &file->facts))
             continue;
         REQUIRE(!records_merger_add(merger, &source, &file->facts, &problem));
+        expected += file->facts.records;
         joined++;
     }
     REQUIRE(!records_merger_finish(merger, &problem));
@@ -405,7 +407,7 @@ size_t join_files(const struct record_file *files, size_t count, size_t like, st
 
     if (records_count(&source, facts, &records, &problem))
         report("the output is refused: %s", problem.cause);
-    else if (records == tally.records)
+    else if (records == expected)
         return joined;
     report_bug(__FILE__, __LINE__, "the output to have its inputs' records");
 }

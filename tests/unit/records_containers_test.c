@@ -171,6 +171,32 @@ static void no_output_has_over_32767_row_groups(void **state)
     release(&directory);
 }
 
+/* A writer can replace a file between its probe and its turn. */
+static void an_input_that_has_gained_row_groups_is_refused(void **state)
+{
+    const struct sample_shape shapes[] = {{.groups = 1, .rows = 1},
+                                          {.groups = RECORDS_MAX_GROUPS, .rows = 1}};
+    struct directory directory;
+    struct buffer out = {0};
+    struct record_sink sink = sink_into_buffer(&out);
+    struct record_merger *merger;
+    struct problem problem;
+
+    (void)state;
+    assert_int_equal(join(&directory, RECORDS_PARQUET, shapes, COUNT_OF(shapes)), 1);
+    const struct record_facts *probed = &directory.files[0].facts;
+
+    assert_int_equal(records_merger_open(probed, &sink, &merger), 0);
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        struct record_source source = source_of_slice(&directory.files[i].bytes);
+
+        assert_int_equal(records_merger_add(merger, &source, probed, &problem), i ? -EBADMSG : 0);
+    }
+    records_merger_close(merger);
+    buffer_free(&out);
+    release(&directory);
+}
+
 static void truncation_is_refused_and_any_damage_is_refused_or_joins(void **state)
 {
     const struct sample_shape shape = {.groups = 1, .rows = 9, .snappy = true, .indexed = true};
@@ -343,6 +369,7 @@ int main(void)
         cmocka_unit_test(codecs_and_metadata_keep_files_apart),
         cmocka_unit_test(a_pandas_range_does_not_keep_files_apart),
         cmocka_unit_test(no_output_has_over_32767_row_groups),
+        cmocka_unit_test(an_input_that_has_gained_row_groups_is_refused),
         cmocka_unit_test(truncation_is_refused_and_any_damage_is_refused_or_joins),
         cmocka_unit_test(damaged_data_is_found_under_a_sound_footer),
         cmocka_unit_test(orc_statistics_hold_for_both_sides),
