@@ -32,7 +32,8 @@ struct merged_file {
     const char *format;
 };
 
-/* Hears of each file, on the calling thread with no lock held. An error ends the merge. */
+/* Hears of each file, on the calling thread, which may hold the compactor's tree_lock but not the
+ * volume's. An error ends the merge. */
 struct merge_listener {
     int (*left)(void *context, const char *path, enum left_reason reason,
                 const struct problem *why);

@@ -290,7 +290,9 @@ int compactor_merge_undo(struct compactor *compactor, uint64_t instant, bool dry
     err = recording_end(&undo.recording, &undo.task, err);
     compactor->merging.swaps++;
     compactor_wake(compactor);
-    return undo_close(&undo, err ? err : volume_sync(compactor->volume));
+    int sync_err = volume_sync(compactor->volume); /* some directories may be back after an error */
+
+    return undo_close(&undo, err ? err : sync_err);
 }
 
 int compactor_merge_forget(struct compactor *compactor, uint64_t instant, bool dry_run,
