@@ -264,7 +264,8 @@ static int require_offloaded_segments(struct publisher *publisher)
                                                  "delete the files that 'balefs fsck' lists");
         return -ENODATA;
     }
-    return result < 0 ? result : 0;
+    /* Those that were passed over are dead, and a power cut must not revive them. */
+    return result < 0 ? result : volume_sync(publisher->task->volume);
 }
 
 static int stay_writer(struct publisher *publisher)

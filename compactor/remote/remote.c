@@ -164,9 +164,14 @@ int remote_detach(struct compactor *compactor, struct errand *errand)
 
     if (!err)
         err = bring_home(session.publisher);
+    if (!err) /* what was not fetched is dead, and a power cut must not revive it */
+        err = volume_sync(compactor->volume);
     if (!err)
         err = binding_remove(store, TIER_BINDING);
     if (!err) {
+        mutex_lock(&compactor->work_lock);
+        reader_drain(compactor->volume->reader); /* a read may be in such a segment still */
+        mutex_unlock(&compactor->work_lock);
         session.publisher->binding.facts.role = ROLE_NONE;
         tier_unbind(store->tier);
         err = tier_empty_cache(store->tier);

@@ -850,6 +850,34 @@ static void a_sync_survives_a_power_cut_at_any_write(void **state)
     assert_true(trial > 30);
 }
 
+/* A detach does not fetch a segment whose files are deleted, so that deletion must hold. */
+static void a_power_cut_after_a_detach_revives_no_file_without_its_bytes(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 1; seed <= 4; seed++) {
+        struct remote remote = remote_at(scratch_directory());
+        struct fixture writer = fixture_create();
+        struct fixture after = {.directory = scratch_directory(), .policy = writer.policy};
+
+        fixture_set_policy(&writer, "", "local_limit=1");
+        put_files(&writer, "a");
+        must(remote_attach(writer.compactor, remote.bucket, false, errand()));
+        assert_int_equal(synced(&writer).segments_offloaded, 1);
+        delete_files(&writer, "a", FILES);
+        must(remote_detach(writer.compactor, errand()));
+        assert_int_equal(local_segments(&writer), 0);
+        after.disk = faulty_disk_after_cut(writer.disk, faulty_disk_now(writer.disk),
+                                           &(struct random){seed}, after.directory.text);
+        after.config = writer.config;
+        after.config.io = faulty_disk_io(after.disk);
+        fixture_open(&after);
+        assert_int_equal(fixture_usage(&after).files, 0);
+        fixture_free(&after);
+        fixture_free(&writer);
+        remote_free(&remote);
+    }
+}
+
 static void an_interrupted_restore_cannot_be_mounted_and_can_be_run_again(void **state)
 {
     struct remote remote = remote_at(scratch_directory());
@@ -909,6 +937,7 @@ int main(void)
         cmocka_unit_test(a_replica_follows_a_roll_back),
         cmocka_unit_test(a_sync_survives_a_fault_of_the_remote_at_any_call),
         cmocka_unit_test(a_sync_survives_a_power_cut_at_any_write),
+        cmocka_unit_test(a_power_cut_after_a_detach_revives_no_file_without_its_bytes),
         cmocka_unit_test(an_interrupted_restore_cannot_be_mounted_and_can_be_run_again),
     };
 
