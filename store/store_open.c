@@ -216,7 +216,7 @@ static int open_disk(struct store *store, bool want_io_uring)
 {
     int err = store->owns_io ? io_system_open(store->path, want_io_uring, &store->disk) : 0;
 
-    store->tier = err ? NULL : tier_create(store->disk);
+    store->tier = err ? NULL : tier_create(store);
     if (!store->tier)
         return err ? err : -ENOMEM;
     store->io = tier_io(store->tier);

@@ -7,7 +7,9 @@
 #include "compactor/merge/names.h"
 #include "compactor/tables.h"
 #include "fs/entries.h"
+#include "fs/usage.h"
 #include "meta/xattrs.h"
+#include "store/remote/tier.h"
 
 int input_leave(struct input *input, enum left_reason reason, const struct problem *why)
 {
@@ -39,6 +41,14 @@ int input_confirm(const struct batch *batch, const struct input *input, struct i
            !inode->seals;
 }
 
+static bool waits_for_remote(struct volume *volume, uint64_t inode)
+{
+    struct tree_usage usage;
+
+    return tier_is_down(volume->store->tier) && !volume_tree_usage(volume, inode, NULL, &usage) &&
+           usage.offloaded_bytes;
+}
+
 int input_blame(const struct batch *batch, struct input *input, int err, struct problem *why)
 {
     struct volume *volume = batch->run->task->volume;
@@ -54,6 +64,8 @@ int input_blame(const struct batch *batch, struct input *input, int err, struct 
         problem_set(why, 0, "it changed during the merge");
         return input_leave(input, LEFT_CHANGED, why);
     }
+    if (err == -EIO && waits_for_remote(volume, inode.number))
+        return -EREMOTEIO;
     if (err == -EIO && !store_failure(volume->store)) {
         problem_set(why, 0, "it cannot be read");
         problem_hint(why, "run 'balefs fsck' on the store while it is not mounted");

@@ -27,7 +27,7 @@ static int verify_remote_copy(struct publisher *publisher, int file, const struc
     err = prefix_download(publisher->bucket, object, 0, NULL, 0, publisher->errand);
     if (err == -EUCLEAN && is_same) {
         report("%s; uploading it again", publisher->errand->problem->cause);
-        (void)errand_forgive(publisher->errand); /* it returns 0 */
+        errand_forgive(publisher->errand);
         err = send_object(publisher, file, object);
         if (!err)
             err = prefix_download(publisher->bucket, object, 0, NULL, 0, publisher->errand);

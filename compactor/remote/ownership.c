@@ -31,7 +31,8 @@ static int refuse(struct publisher *publisher, const char *why)
     return -EPERM;
 }
 
-int require_writer(struct publisher *publisher)
+/* Without the network. */
+static int require_writer(struct publisher *publisher)
 {
     uint64_t role = publisher->binding.facts.role;
 
@@ -163,7 +164,7 @@ static int mark_prefix(struct publisher *publisher)
     int err = make_folders(publisher);
 
     if (!err && (err = prefix_store_id(bucket, &id, errand)) == -ENOENT) {
-        errand->problem->cause[0] = '\0';
+        errand_forgive(errand);
         err = bucket->ops->create(bucket, OWNER_KEY, mark, errand);
         if (!err || err == -EEXIST)
             err = prefix_store_id(bucket, &id, errand);
@@ -306,6 +307,6 @@ int become_writer(struct publisher *publisher, bool take_over)
         return err ? err : save_binding(publisher);
     }
     for (unsigned tries = CLAIM_TRIES; (err = claim(publisher, had_binding)) == -EPERM && --tries;)
-        publisher->errand->problem->cause[0] = '\0';
+        errand_forgive(publisher->errand);
     return err;
 }

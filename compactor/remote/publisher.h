@@ -44,8 +44,6 @@ int save_binding(struct publisher *publisher);
 int become_writer(struct publisher *publisher, bool take_over);
 /* Asks the remote whether the newest state is still ours. Gives -EPERM if not. */
 int confirm_writer(struct publisher *publisher);
-/* Without the network. */
-int require_writer(struct publisher *publisher);
 /* Numbers and creates a state, which then is the binding's. Gives -EAGAIN if an earlier try turned
  * out to have taken that number. */
 int commit_state(struct publisher *publisher, struct state *state);

@@ -5,6 +5,7 @@
 #include "base/checksum.h"
 #include "base/text.h"
 #include "compactor/remote/publisher.h"
+#include "store/remote/consent.h"
 
 #define LONGEST_RETRY (30 * SECOND)
 #define LOOK_EVERY (60 * SECOND) /* for what the compactor has changed by itself */
@@ -134,6 +135,21 @@ static int refuse_second_remote(const struct publisher *publisher)
     return -EEXIST;
 }
 
+/* Root's consent holds even if the store may only read there, as a guest does. */
+static int become_consenting_writer(struct publisher *publisher, bool take_over)
+{
+    const struct address *address = &publisher->bucket->address;
+    struct problem problem = {0};
+    int err = become_writer(publisher, take_over);
+    int consent_err = address_is_same(&publisher->binding.address, address)
+                          ? consent_give(publisher->store, address, &problem)
+                          : 0;
+
+    if (!err && consent_err)
+        *publisher->errand->problem = problem;
+    return err ? err : consent_err;
+}
+
 int remote_attach(struct compactor *compactor, struct bucket *bucket, bool take_over,
                   struct errand *errand)
 {
@@ -146,7 +162,7 @@ int remote_attach(struct compactor *compactor, struct bucket *bucket, bool take_
     if (binding && binding->facts.role && strcmp(binding->address.url, wanted.url) != 0)
         err = refuse_second_remote(session.publisher);
     if (!err)
-        err = become_writer(session.publisher, take_over);
+        err = become_consenting_writer(session.publisher, take_over);
     if (!err) {
         tier_use_bucket(compactor->volume->store->tier, bucket);
         compactor->remote.last_try = compactor->remote.retry_delay = 0;
@@ -176,6 +192,8 @@ int remote_detach(struct compactor *compactor, struct errand *errand)
         tier_unbind(store->tier);
         err = tier_empty_cache(store->tier);
     }
+    if (!err)
+        err = consent_withdraw(store);
     return session_end(&session, err);
 }
 

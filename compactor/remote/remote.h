@@ -30,7 +30,8 @@ struct publish_result {
 };
 
 /* Makes the store the writer of a prefix; or if it is, only has it use this bucket from now on.
- * Without take_over, a prefix that has had a writer gives -EPERM. */
+ * Without take_over, a prefix that has had a writer gives -EPERM. The bucket must be this process's
+ * user's own choice, since it counts as consent (store/remote/consent.h). */
 int remote_attach(struct compactor *compactor, struct bucket *bucket, bool take_over,
                   struct errand *errand);
 

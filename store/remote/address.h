@@ -16,7 +16,7 @@ struct address {
     /* The rest is empty for a directory. */
     char endpoint[272];
     char region[64];
-    char ca_file[1024]; /* in place of the system's authorities, or empty */
+    char ca_file[1024]; /* of authorities to trust, or empty */
 };
 
 /* Whether a word is meant as a URL, of any scheme, and not as a path. */

@@ -150,7 +150,7 @@ int prefix_find_state(struct bucket *bucket, struct state_choice choice, struct 
     for (unsigned tries = 1;
          (err = find_listed(bucket, choice.time, out, errand)) == -ENOENT && tries < FINDING_TRIES;
          tries++)
-        errand->problem->cause[0] = '\0';
+        errand_forgive(errand);
     return err;
 }
 

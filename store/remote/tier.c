@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "store/remote/chunks.h"
+#include "store/remote/consent.h"
 #include "store/remote/prefix.h"
 
 #define PROBE_EVERY SECOND
@@ -18,8 +19,8 @@ enum {
 };
 
 struct tier {
+    const struct store *store;
     struct io *io;
-    struct io *disk;
     struct chunks *chunks;
     uint64_t timeout;
     atomic_uint role;
@@ -36,15 +37,16 @@ struct tier {
     struct problem failure;
 };
 
-struct tier *tier_create(struct io *disk)
+struct tier *tier_create(const struct store *store)
 {
+    struct io *disk = store->disk;
     struct tier *tier = calloc(1, sizeof *tier);
 
     if (!tier)
         return NULL;
     mutex_init(&tier->lock);
     condition_init(&tier->changed);
-    tier->disk = disk;
+    tier->store = store;
     tier->io = tier_io_create(tier, disk);
     tier->chunks = chunks_create(disk);
     if (tier->io && tier->chunks)
@@ -143,12 +145,14 @@ void tier_unbind(struct tier *tier)
 
 int tier_bucket(struct tier *tier, struct bucket **out, struct problem *problem)
 {
-    mutex_lock(&tier->lock);
-    int err = tier->bucket ? 0
-                           : bucket_open(&tier->binding.address,
-                                         &(struct bucket_access){.timeout = tier->timeout},
-                                         &tier->bucket, problem);
+    const struct address *address = &tier->binding.address;
 
+    mutex_lock(&tier->lock);
+    int err = tier->bucket ? 0 : consent_check(tier->store, address, problem);
+
+    if (!err && !tier->bucket)
+        err = bucket_open(address, &(struct bucket_access){.timeout = tier->timeout}, &tier->bucket,
+                          problem);
     if (!err)
         *out = bucket_retain(tier->bucket);
     mutex_unlock(&tier->lock);
@@ -167,6 +171,13 @@ bool tier_is_down(struct tier *tier)
 
     mutex_unlock(&tier->lock);
     return is_down;
+}
+
+void tier_last_outage(struct tier *tier, struct problem *out)
+{
+    mutex_lock(&tier->lock);
+    *out = tier->outage;
+    mutex_unlock(&tier->lock);
 }
 
 static bool look_up(struct tier *tier, uint64_t container, struct object *out)
@@ -188,7 +199,7 @@ int tier_locate(struct tier *tier, uint64_t container, struct object *object)
 
     if (!look_up(tier, container, object))
         return 0;
-    return io_path_size(tier->disk, container_path(container).text, &size) == -ENOENT
+    return io_path_size(tier->store->disk, container_path(container).text, &size) == -ENOENT
                ? TIER_OFFLOADED
                : 1;
 }
@@ -365,7 +376,11 @@ ssize_t tier_read(struct tier *tier, uint64_t container, void *data, size_t size
     if (!size || (guess && chunks_read(tier->chunks, chunk_key(&object, offset / CHUNK_SIZE),
                                        offset % CHUNK_SIZE, data, size, false)))
         return (ssize_t)size;
-    int err = tier_bucket(tier, &bucket, &problem) ? -EREMOTEIO : admit(tier, bucket, &errand);
+    if (tier_bucket(tier, &bucket, &problem)) {
+        note_outage(tier, &problem);
+        return -EREMOTEIO;
+    }
+    int err = admit(tier, bucket, &errand);
 
     if (!err) {
         err = read_missing(tier, bucket, &object, data, size, offset, guess, &errand);

@@ -15,8 +15,8 @@
 
 struct tier;
 
-/* The disk is borrowed. Returns NULL when out of memory. */
-struct tier *tier_create(struct io *disk);
+/* Over the store's disk, which must be open. Returns NULL when out of memory. */
+struct tier *tier_create(const struct store *store);
 void tier_destroy(struct tier *tier);
 struct io *tier_io(struct tier *tier);
 
@@ -29,11 +29,13 @@ int tier_bind(struct tier *tier, const struct binding *binding);
 void tier_unbind(struct tier *tier);
 /* Retains it, in place of one with this process's credentials. */
 void tier_use_bucket(struct tier *tier, struct bucket *bucket);
-/* The caller releases it. */
+/* The caller releases it. It is refused without root's consent (store/remote/consent.h). */
 int tier_bucket(struct tier *tier, struct bucket **out, struct problem *problem);
 
 enum role tier_role(struct tier *tier);
 bool tier_is_down(struct tier *tier);
+/* Why a read last gave -EREMOTEIO. The cause is empty if none has. */
+void tier_last_outage(struct tier *tier, struct problem *out);
 /* Returns 0 if the container is only local, 1 if it is in the catalogue too, or TIER_OFFLOADED.
  * object may be NULL. */
 enum { TIER_OFFLOADED = 2 };

@@ -81,6 +81,22 @@ teardown() {
     unchanged "$MNT"
 }
 
+@test "a replica follows by itself, also after a restored store has fenced the writer off" {
+    echo first >"$MNT/file"
+    balefs remote set "$MNT" "$URL"
+    matches "$(balefs remote sync "$MNT")" '^published state 1 '
+    balefs mount "$URL" "$REPLICA" -o "ro,cache_dir=$WORK/cache,follow_every=20ms"
+    echo second >"$MNT/file"
+    balefs remote sync "$MNT"
+    eventually grep -q second "$REPLICA/file"
+    matches "$(balefs remote restore "$URL" "$WORK/new" --state 1 --take-over)" 'now the writer'
+    eventually grep -q first "$REPLICA/file"
+    matches "$(balefs remote list "$URL" --limit 2)" 'the last 2 of 4 states.*taken over'
+    echo third >"$MNT/file"
+    refused 1 'another writer has taken over' remote sync "$MNT"
+    status_is '.remote_role == "fenced" and .remote_failing'
+}
+
 @test "a remote that is named wrongly is refused before anything is done" {
     launch_with env -u AWS_ENDPOINT_URL -u AWS_ENDPOINT_URL_S3
     refused 2 'no endpoint is set' remote set "$MNT" s3://bucket/prefix
@@ -102,4 +118,44 @@ teardown() {
     balefs remote sync "$MNT"
     mkdir -p "$WORK/cache/mine"
     refused 1 'not a cache of this store' mount "$URL" "$REPLICA" -o "ro,cache_dir=$WORK/cache"
+}
+
+@test "a command that finds the remote down says why, and changes nothing" {
+    land "$MNT/events" 4
+    balefs remote set "$MNT" "$URL"
+    balefs policy set "$MNT" local_limit=1
+    balefs remote sync "$MNT"
+    unmount_store
+    mv "$WORK/bucket" "$WORK/away"
+    local cause="cannot reach '$URL/.*hint: check that its filesystem is mounted"
+    refused 1 "$cause" compact "$STORE" --full
+    refused 1 "$cause" merge "$STORE:/events" --min-age 0
+    mv "$WORK/away" "$WORK/bucket"
+    report_is '.files_in == 4' merge "$STORE:/events" --min-age 0 --format text
+}
+
+# bats test_tags=root
+@test "root goes only to a remote that root has set, on another user's store" {
+    share_binary
+    land "$MNT/events" 4
+    unmount_store
+    install -d -o nobody "$WORK/bucket"
+    chown -R nobody "$STORE"
+    as nobody "$BALEFS" remote set "$STORE" "$URL"
+    mount_store publish_every=off
+    launch_with as nobody
+    refused 1 'runs as another user' backup "$STORE" "$URL-2"
+    refused 1 'runs as another user' remote set "$STORE" "$URL"
+    refused 1 'root has not set that remote' remote sync "$STORE"
+    launch_directly
+    equal "$(find "$WORK"/bucket* ! -user nobody)" ''
+
+    balefs remote set "$MNT" "$URL"
+    remount_store publish_every=off
+    as nobody "$BALEFS" remote sync "$STORE"
+    unmount_store
+    install -d -o nobody "$WORK/other" "$WORK/restored"
+    as nobody "$BALEFS" remote unset "$STORE"
+    as nobody "$BALEFS" remote set "$STORE" "file://$WORK/other"
+    refused 1 'root has not set that remote' remote sync "$STORE"
 }

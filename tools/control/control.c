@@ -22,6 +22,7 @@ struct connection {
     struct channel channel;
     pthread_t thread;
     atomic_bool finished;
+    uid_t user;
     bool joined;
     bool watching;     /* the socket stays open after the thread has ended */
     bool broken;       /* a send failed, so nothing more can be said */
@@ -166,7 +167,9 @@ static int answer(struct connection *connection, const json_t *fields, struct pr
                               .progress = &progress,
                               .stream = &stream,
                               .problem = problem,
-                              .supply = &supply};
+                              .supply = &supply,
+                              .is_from_other_user =
+                                  connection->user != 0 && connection->user != geteuid()};
     int err = request_execute(&request, handler);
 
     if (err == -ECANCELED)
@@ -223,19 +226,20 @@ static struct connection *find_slot(struct control *control)
     return slot;
 }
 
-static bool is_allowed(const struct control *control, int socket)
+static bool is_allowed(const struct control *control, uid_t user)
 {
-    struct ucred peer;
-    socklen_t size = sizeof peer;
     struct stat store;
 
-    return !getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) &&
-           (peer.uid == 0 || (!fstat(control->directory, &store) && peer.uid == store.st_uid));
+    return user == 0 || (!fstat(control->directory, &store) && user == store.st_uid);
 }
 
 static int admit(struct control *control, int socket, struct problem *problem)
 {
-    if (!is_allowed(control, socket)) {
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) ||
+        !is_allowed(control, peer.uid)) {
         problem_set(problem, -EACCES, "only the store's owner and root may command its daemon");
         problem_hint(problem, "run the command as one of them");
         return -EACCES;
@@ -250,6 +254,7 @@ static int admit(struct control *control, int socket, struct problem *problem)
     }
     *slot = (struct connection){.control = control,
                                 .channel = {socket, may_wait, slot},
+                                .user = peer.uid,
                                 .deadline = clock_steady() + CONTROL_REQUEST_SECONDS * SECOND};
     int err = thread_start(&slot->thread, "balefs-command", serve_connection, slot);
 

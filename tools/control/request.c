@@ -1,7 +1,10 @@
 #include "tools/control/request.h"
 
+#include "base/text.h"
+#include "fs/core.h"
 #include "fs/usage.h"
 #include "meta/snapshots.h"
+#include "store/remote/tier.h"
 
 enum { COMMAND_NAME_SIZE = 32 };
 
@@ -21,6 +24,19 @@ static int refuse(struct request *request, int err, const char *reason)
                        request->path, reason);
 }
 
+static void explain_outage(struct request *request, struct tier *tier)
+{
+    struct problem outage;
+    char reason[sizeof outage.cause];
+
+    tier_last_outage(tier, &outage);
+    refuse(request, -EREMOTEIO,
+           text_format(reason, sizeof reason, "it needs data that is only on the remote: %s",
+                       outage.cause));
+    problem_hint(request->problem, "%s",
+                 outage.hint[0] ? outage.hint : "try again once the remote is back");
+}
+
 static void explain(struct request *request, int err)
 {
     struct volume *volume = request->service->volume;
@@ -33,9 +49,14 @@ static void explain(struct request *request, int err)
     } else if (err == -ENOSPC || err == -EDQUOT) {
         problem_hint(problem, "delete files, or make room on the disk that holds '%s'",
                      volume_path(volume));
+    } else if (err == -EREMOTEIO) {
+        explain_outage(request, volume->store->tier);
     } else if (!volume_usage(volume, &usage) && usage.failure[0]) {
         problem_hint(problem, "the store has turned read-only (%s); mend that and mount it again",
                      usage.failure);
+    } else if (err == -EIO && tier_is_down(volume->store->tier)) {
+        problem_hint(problem, "offloaded data cannot be read for now; 'balefs status' says why. If "
+                              "the error outlasts that, run 'balefs fsck'");
     } else if (err == -EIO || err == -EUCLEAN) {
         problem_hint(problem, "run 'balefs fsck' on '%s' while it is not mounted",
                      volume_path(volume));

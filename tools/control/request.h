@@ -50,6 +50,7 @@ struct request {
     const struct stream *stream;
     struct problem *problem;
     const struct supply *supply; /* or NULL */
+    bool is_from_other_user;     /* than root or this process's, whose rights it must not gain */
 
     /* For the handler. */
     char path[PATH_MAX];

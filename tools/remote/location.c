@@ -138,6 +138,12 @@ int request_open_bucket(struct request *request, struct bucket **out)
     const struct service *service = request->service;
     struct carried carried;
 
+    if (request->is_from_other_user) {
+        problem_set(request->problem, 0,
+                    "the daemon runs as another user, and would reach the remote with its rights");
+        problem_hint(request->problem, "run the command as root, or mount the store as its owner");
+        return -EACCES;
+    }
     for (size_t i = 0; i < COUNT_OF(carried_texts); i++)
         field_text(request->fields, carried_texts[i].name,
                    (char *)&carried + carried_texts[i].offset, carried_texts[i].capacity);

@@ -31,7 +31,7 @@ int address_from_arguments(const struct arguments *arguments, const char *url,
 /* The whole of a command whose operands are PATH and URL, and which has the options above. Its
  * credentials go along, unless the store is another user's. */
 int run_with_remote(const struct arguments *arguments, struct call *call);
-/* The handler's side of that. The caller releases the bucket. */
+/* The handler's side of that, only for root and the daemon's user. Release the bucket. */
 int request_open_bucket(struct request *request, struct bucket **out);
 
 /* A directory's URL must not lead into the store or its mount. mountpoint may be NULL. */
