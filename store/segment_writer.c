@@ -5,7 +5,7 @@
 #include "store/block.h"
 #include "store/segment_index.h"
 
-enum { INDEX_BLOCK_SIZE = 256 << 10, WRITE_SIZE = 1 << 20 };
+enum { INDEX_BLOCK_SIZE = 256 << 10, WRITE_SIZE = 1 << 20, BLOCKS_PER_VERIFIER = 64 };
 enum { COPIED_BLOCK = 0 }; /* in place of the checksum of its plain bytes */
 
 /* A block of the current write. */
@@ -14,6 +14,12 @@ struct job {
     uint8_t *block;
     uint32_t disk_size;
     uint32_t entry_count;
+    uint64_t plain_checksum;
+};
+
+/* What a block is verified against. */
+struct written {
+    uint64_t offset;
     uint64_t plain_checksum;
 };
 
@@ -26,7 +32,7 @@ struct segment_writer {
     ZSTD_CCtx *compressors[PARALLEL_MAX_WORKERS];
     struct buffer jobs;
     struct buffer blocks;
-    struct buffer plain_checksums; /* one for each block, to verify against */
+    struct buffer written;
 
     struct buffer copies;      /* blocks that lie at `size`, and are not written yet */
     int source_file;           /* of the last of them */
@@ -121,6 +127,13 @@ static int write_copies(struct segment_writer *writer)
     return err;
 }
 
+static int note_written(struct segment_writer *writer, uint64_t offset, uint64_t plain_checksum)
+{
+    buffer_append(&writer->written, &(struct written){offset, plain_checksum},
+                  sizeof(struct written));
+    return buffer_error(&writer->written);
+}
+
 /* Compresses the jobs side by side, closes the gaps between the results, and appends them. */
 static int write_jobs(struct segment_writer *writer)
 {
@@ -145,9 +158,8 @@ static int write_jobs(struct segment_writer *writer)
     for (size_t i = 0; !err && i < count; i++) {
         memmove(blocks + used, jobs[i].block, jobs[i].disk_size);
         block_seal(blocks + used, place_at(writer, writer->size + used));
+        err = note_written(writer, writer->size + used, jobs[i].plain_checksum);
         used += jobs[i].disk_size;
-        buffer_append(&writer->plain_checksums, &jobs[i].plain_checksum, sizeof(uint64_t));
-        err = buffer_error(&writer->plain_checksums);
     }
     if (!err && writer->size + used > UINT32_MAX)
         err = -EFBIG;
@@ -290,8 +302,7 @@ int segment_copy_block(struct segment_writer *writer, struct segment_entry *entr
         entries[i].location.offset = (uint32_t)offset;
         index_entry(writer, &entries[i]);
     }
-    buffer_append(&writer->plain_checksums, &(uint64_t){COPIED_BLOCK}, sizeof(uint64_t));
-    if (buffer_error(&writer->plain_checksums))
+    if (note_written(writer, offset, COPIED_BLOCK))
         return -ENOMEM;
     return writer->copies.size < WRITE_SIZE ? 0 : write_copies(writer);
 }
@@ -319,18 +330,31 @@ static int write_index(struct segment_writer *writer)
     return err ? err : append_bytes(writer, (uint8_t *)&footer, sizeof footer);
 }
 
-static int verify_blocks(struct segment_writer *writer)
+static unsigned verifier_count(const struct segment_writer *writer)
 {
+    return (unsigned)clamp_u64(BUFFER_COUNT(&writer->written, struct written) / BLOCKS_PER_VERIFIER,
+                               1, max_u64(writer->style.threads, 1));
+}
+
+static int verify_share(void *context, size_t index, unsigned worker)
+{
+    const struct segment_writer *writer = context;
+    const struct written *written = BUFFER_ITEMS(&writer->written, struct written);
+    size_t count = BUFFER_COUNT(&writer->written, struct written);
+    size_t end = count * (index + 1) / verifier_count(writer);
     struct block_stream stream = {
         .window = {.io = writer->store->io,
                    .file = writer->file,
-                   .end = writer->size - sizeof(struct disk_segment_footer)},
-        .place = place_at(writer, sizeof(struct disk_segment_header))};
+                   .end = end < count ? written[end].offset
+                                      : writer->size - sizeof(struct disk_segment_footer)}};
     int err = 0;
 
-    for (size_t i = 0; !err && i < BUFFER_COUNT(&writer->plain_checksums, uint64_t); i++) {
-        uint64_t expected = BUFFER_ITEMS(&writer->plain_checksums, uint64_t)[i];
+    (void)worker;
+    for (size_t i = count * index / verifier_count(writer); !err && i < end; i++) {
+        uint64_t expected = written[i].plain_checksum;
         struct slice plain;
+
+        stream.place = place_at(writer, written[i].offset);
         int found = block_stream_next(&stream, &plain);
 
         if (found < 0)
@@ -358,7 +382,7 @@ int segment_finish(struct segment_writer *writer)
     if (!err)
         err = store->io->ops->drop_cache(store->io, writer->file);
     if (!err)
-        err = verify_blocks(writer);
+        err = parallel_for(verifier_count(writer), verifier_count(writer), verify_share, writer);
     if (!err)
         err = segment_read_index(store, writer->number, NULL, NULL);
     if (err != -EUCLEAN)
@@ -385,7 +409,7 @@ void segment_writer_free(struct segment_writer *writer)
     buffer_free(&writer->copies);
     buffer_free(&writer->jobs);
     buffer_free(&writer->blocks);
-    buffer_free(&writer->plain_checksums);
+    buffer_free(&writer->written);
     buffer_free(&writer->index);
     buffer_free(&writer->index_block_ends);
     free(writer);

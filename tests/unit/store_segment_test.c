@@ -215,14 +215,19 @@ static void a_missing_segment_or_another_in_its_place_is_damage(void **state)
 static void a_segment_that_does_not_read_back_is_not_finished(void **state)
 {
     struct bare_store bare = bare_store_create();
-    struct sample sample = make_sample(10, 600);
-    struct segment_writer *writer = start_segment(&bare, 1, &sample);
+    struct sample sample = make_sample(1500, 3000);
+    const size_t victims[] = {0, 750, 1499}; /* each for another thread to find */
 
     (void)state;
-    scratch_flip_bit(bare_store_path(&bare, FILE_SEGMENT, 1).text, 100);
-    assert_int_equal(segment_finish(writer), -EIO);
-    assert_int_equal(reports_count("did not read back"), 1);
-    segment_writer_free(writer);
+    for (unsigned i = 0; i < COUNT_OF(victims); i++) {
+        struct segment_writer *writer = start_segment(&bare, i + 1, &sample);
+
+        scratch_flip_bit(bare_store_path(&bare, FILE_SEGMENT, i + 1).text,
+                         sample.entries[victims[i]].location.offset + 16);
+        assert_int_equal(segment_finish(writer), -EIO);
+        assert_int_equal(reports_count("did not read back"), i + 1);
+        segment_writer_free(writer);
+    }
     free_sample(&sample);
     bare_store_free(&bare);
 }
