@@ -112,7 +112,7 @@ int directories_make_root(struct import_run *run, const char *path)
 int directories_find_parent(struct import_run *run, struct directories *directories,
                             const char *path, bool make_missing, uint64_t *parent)
 {
-    size_t size = excess_u64((size_t)(last_part(path) - path), 1);
+    size_t size = excess_u64((size_t)(import_last_part(path) - path), 1);
 
     *parent = directories->last_inode;
     if (*parent && !slice_compare(buffer_slice(&directories->last_path), slice_of(path, size)))
@@ -144,7 +144,7 @@ static int adopt(struct import_run *run, uint64_t number, const struct import_re
 int directories_add(struct import_run *run, struct directories *directories,
                     const struct import_record *entry)
 {
-    const char *name = last_part(entry->path);
+    const char *name = import_last_part(entry->path);
     uint64_t parent = run->root;
     struct stat there;
     int err = *name ? directories_find_parent(run, directories, entry->path, true, &parent) : 0;

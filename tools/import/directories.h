@@ -24,11 +24,4 @@ int directories_find_parent(struct import_run *run, struct directories *director
 int directories_add(struct import_run *run, struct directories *directories,
                     const struct import_record *entry);
 
-static inline const char *last_part(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-
-    return slash ? slash + 1 : path;
-}
-
 #endif

@@ -5,7 +5,7 @@
 #include "tools/cli.h"
 
 #define INTERRUPT_CHECK (100 * MILLISECOND)
-enum { QUEUE_LENGTH = 32 };
+enum { QUEUE_LENGTH = 32, BACKLOG = 8 };
 
 struct feeder {
     struct source *source;
@@ -23,6 +23,12 @@ struct feeder {
     bool ended;
 };
 
+static void announce_change(struct feeder *feeder)
+{
+    feeder->sink->has_backlog = feeder->added - feeder->freed >= BACKLOG;
+    condition_broadcast(&feeder->changed);
+}
+
 static int deliver(void *context, struct buffer *piece, struct buffer *answers)
 {
     struct feeder *feeder = context;
@@ -38,7 +44,7 @@ static int deliver(void *context, struct buffer *piece, struct buffer *answers)
         *slot = *piece;
         *piece = spent;
         feeder->answers = answers;
-        condition_broadcast(&feeder->changed);
+        announce_change(feeder);
     }
     while (!sink->stopping && feeder->answers)
         condition_wait(&feeder->changed, &feeder->lock);
@@ -85,7 +91,7 @@ int feeder_read(struct feeder *feeder, struct slice *piece)
     feeder->started = true;
     mutex_lock(&feeder->lock);
     feeder->freed += feeder->is_lent;
-    condition_broadcast(&feeder->changed);
+    announce_change(feeder);
     while (feeder->freed == feeder->added && !feeder->ended && !cli_interrupted())
         condition_wait_until(&feeder->changed, &feeder->lock, clock_steady() + INTERRUPT_CHECK);
     feeder->is_lent = feeder->freed != feeder->added;

@@ -26,4 +26,9 @@ int host_send_data(struct sink *sink, int fd, const struct stat *st);
 
 const char *host_strerror(int err);
 
+static inline uint64_t host_disk_bytes(const struct stat *st)
+{
+    return (uint64_t)st->st_blocks * S_BLKSIZE;
+}
+
 #endif

@@ -180,7 +180,7 @@ static int look_at_place(struct importer *importer, const struct import_record *
     uint64_t hash = import_path_hash(entry->path, strlen(entry->path));
     int err = is_settled_later || id_map_find(awaited, hash)
                   ? -ENOENT
-                  : volume_resolve(run->volume, parent, last_part(entry->path), &importer->there);
+                  : volume_resolve(run->volume, parent, import_last_part(entry->path), &importer->there);
 
     if (!err) {
         int same = same_attributes(run->volume, &importer->there, entry, &importer->scratch);
@@ -271,7 +271,7 @@ static int take_offer(struct importer *importer, const struct import_record *off
         return -EBADMSG;
     if (*offer->path && !import_path_fault(offer->path) &&
         !directories_find_parent(run, &importer->directories, offer->path, false, &parent) &&
-        !volume_resolve(run->volume, parent, last_part(offer->path), &there) &&
+        !volume_resolve(run->volume, parent, import_last_part(offer->path), &there) &&
         predates(offer->changed, there.st_ctim))
         same = same_attributes(run->volume, &there, offer, &importer->scratch);
     importer->entries_seen += same > 0;

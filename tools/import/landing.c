@@ -6,7 +6,6 @@
 #include "fs/lifetime.h"
 #include "meta/xattrs.h"
 #include "tools/import/digest.h"
-#include "tools/import/directories.h"
 
 enum { ENTRIES_PER_LOCK = 64, RECORD_BYTES_PER_LOCK = 256 << 10, MAX_RECORD_BYTES = 16 << 20 };
 
@@ -208,7 +207,7 @@ static int check_place(struct group *group, const struct waiting *entry,
 
     if (err)
         return err;
-    err = entry_get(run->volume, entry->parent, last_part(record->path), there);
+    err = entry_get(run->volume, entry->parent, import_last_part(record->path), there);
     if (!err && is_link && there->number == linked->number)
         return 1;
     if (!err) {
@@ -227,7 +226,7 @@ static int land(struct group *group, struct waiting *entry, const struct import_
 {
     struct import_run *run = group->run;
     struct volume *volume = run->volume;
-    const char *name = last_part(record->path);
+    const char *name = import_last_part(record->path);
     struct inode inode = {0};
     struct inode there = {0};
     int err = check_place(group, entry, record, &inode, &there);

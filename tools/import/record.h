@@ -79,6 +79,13 @@ const char *import_shown_path(const char *path);
 /* Never 0. */
 uint64_t import_path_hash(const char *path, size_t size);
 
+static inline const char *import_last_part(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    return slash ? slash + 1 : path;
+}
+
 static inline int compare_times(struct timespec a, struct timespec b)
 {
     return a.tv_sec != b.tv_sec ? (a.tv_sec > b.tv_sec) - (a.tv_sec < b.tv_sec)

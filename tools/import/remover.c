@@ -78,9 +78,8 @@ static int remove_regular(int parent, const char *name, const struct import_reco
 /* Returns false for a directory that stays. */
 static bool remove_now(struct remover *remover, const struct import_record *safe)
 {
-    const char *slash = strrchr(safe->path, '/');
-    const char *name = slash ? slash + 1 : safe->path;
-    int err = open_parent(remover, safe->path, slash ? (size_t)(slash - safe->path) : 0);
+    const char *name = import_last_part(safe->path);
+    int err = open_parent(remover, safe->path, excess_u64((size_t)(name - safe->path), 1));
 
     if (S_ISDIR(safe->mode))
         return !err && !unlinkat(remover->parent, name, AT_REMOVEDIR);

@@ -7,7 +7,7 @@
 
 #include "tools/import/record.h"
 
-/* Set the members up to `stopping` and zero the rest. */
+/* Set the members up to `takes_ownership` and zero the rest. */
 struct sink {
     /* Takes whole records, and leaves the buffer empty. With `answers`, waits for one. */
     int (*deliver)(void *context, struct buffer *piece, struct buffer *answers);
@@ -16,7 +16,8 @@ struct sink {
     bool wants_samples; /* and not all data */
     bool wants_left;    /* IMPORT_LEFT */
     bool takes_ownership;
-    atomic_bool stopping; /* any thread may set it */
+    atomic_bool stopping;    /* any thread may set these two */
+    atomic_bool has_backlog; /* whoever takes the records has plenty to go on with */
 
     int err;
     uint64_t unchanged; /* entries that were offered and not sent */
