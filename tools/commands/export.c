@@ -84,12 +84,11 @@ static int run_export(const struct arguments *arguments)
 const struct command export_command = {
     .name = "export",
     .summary = "write a tree out as plain files, a tar or a Hadoop archive",
-    .details = "Copies PATH, as it is at one moment, to DEST while writers go on. PATH may be in a "
-               "snapshot.\n"
-               "DEST gets its name only when it is whole and synced, and nothing is overwritten; - "
-               "is a tar\n"
-               "on standard output. What is damaged, or what the format cannot hold, is named and "
-               "left out.\n",
+    .details =
+        "Copies PATH, as it is at one moment, to DEST while writers go on. PATH may be in a\n"
+        "snapshot. DEST gets its name only when it is whole and synced, and nothing is\n"
+        "overwritten; - is a tar on standard output. What is damaged, or what the format cannot\n"
+        "hold, is named and left out.\n",
     .example = "balefs export /srv/events/clicks /backup/clicks.har --format har --part-size 1G",
     .syntax.operands = {"PATH", "DEST"},
     .syntax.options =

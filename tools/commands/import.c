@@ -21,6 +21,7 @@ struct import {
     uint64_t level;
     struct target target;
     struct opened_source opened;
+    const struct progress *progress;
     struct sink sink;
     struct feeder *feeder;
     struct remover remover;
@@ -54,7 +55,11 @@ static int take_replies(void *context, struct slice piece)
 
 static int read_source(void *context, struct slice *piece)
 {
-    return feeder_read(((struct import *)context)->feeder, piece);
+    struct import *import = context;
+    int err = feeder_read(import->feeder, piece);
+
+    sink_show_goal(&import->sink, import->progress, IMPORT_STAGE);
+    return err;
 }
 
 /* Many filesystems hand out freed blocks only once the removal is durable. */
@@ -198,7 +203,7 @@ static int rehearse(struct import *import, json_t **result, struct problem *prob
                                                               : policy.level,
                                        .block_size = seals ? ARCHIVE_BLOCK_SIZE : policy.block_size,
                                        .segment_size = policy.segment_size,
-                                       .progress = cli_progress()};
+                                       .progress = import->progress};
     int err = measure_disk(import, &estimate);
 
     if (!err)
@@ -253,6 +258,8 @@ static int import_and_report(struct import *import)
         cli_hint("import it, then remove it yourself");
         return EXIT_USAGE;
     }
+    import->progress = cli_progress();
+    import->sink.wants_goal = progress_wants_goals(import->progress);
     if ((is_dry ? rehearse : call_store)(import, &result, &problem))
         return cli_fail(&problem);
     field_set_text(&result, "source", import->opened.typed);
@@ -285,12 +292,11 @@ const struct command import_command = {
     .name = "import",
     .summary = "bring in a directory, a tar, a zip or a Hadoop archive",
     .details =
-        "Writes the contents of SOURCE straight into segments, as the directory PATH. SOURCE is a\n"
-        "directory, a tar (plain or compressed; - is standard input), a zip or a .har. PATH, and "
-        "its\n"
-        "store, are made if need be. A file appears only once it is whole, nothing is overwritten\n"
-        "unless an option says so, and an import that was cut short is finished by running it "
-        "again.\n",
+        "Writes the contents of SOURCE straight into segments, as the directory PATH. SOURCE is\n"
+        "a directory, a tar (plain or compressed; - is standard input), a zip or a .har. PATH,\n"
+        "and its store, are made if need be. A file appears only once it is whole, nothing is\n"
+        "overwritten unless an option says so, and an import that was cut short is finished by\n"
+        "running it again.\n",
     .example = "balefs import /data/clicks /srv/events.store:/clicks --remove-source --dry-run",
     .syntax.operands = {"SOURCE", "PATH"},
     .syntax.options =

@@ -30,6 +30,7 @@ int archive_input_open(struct archive_input *input, int fd)
 
     input->fd = fd;
     input->can_seek = !fstat(fd, &st) && S_ISREG(st.st_mode) && !lseek(fd, 0, SEEK_CUR);
+    input->size = input->can_seek ? (uint64_t)st.st_size : 0;
     for (ssize_t got = 1; got && size < MAGIC_SIZE; size += (size_t)got) {
         got = read_some(input, input->raw + size, sizeof input->raw - size);
         if (got < 0)
@@ -127,6 +128,13 @@ int archive_input_attach(struct archive_input *input, struct archive *archive)
     if (!result && input->is_zip && input->can_seek)
         result = archive_read_set_seek_callback(archive, seek_input);
     return result ? result : archive_read_open1(archive);
+}
+
+double archive_input_share(const struct archive_input *input)
+{
+    off_t used = input->size ? lseek(input->fd, 0, SEEK_CUR) - input->stream.avail_in : 0;
+
+    return used > 0 ? (double)used / (double)input->size : 0;
 }
 
 void archive_input_close(struct archive_input *input)

@@ -17,6 +17,7 @@ struct archive_input {
     const atomic_bool *stopping; /* may be set at any time before a read */
     bool is_zip;
     bool can_seek;
+    uint64_t size; /* if it can */
     bool is_gzip;
     bool member_ended;
     z_stream stream; /* its input is what has been read and not yet used, even without gzip */
@@ -27,6 +28,10 @@ struct archive_input {
 /* Reads the first bytes, to tell what it is. Gives -ENODATA if there are none. */
 int archive_input_open(struct archive_input *input, int fd);
 int archive_input_attach(struct archive_input *input, struct archive *archive);
+
+/* The share of a file that has been used, or 0 for a pipe. */
+double archive_input_share(const struct archive_input *input);
+
 void archive_input_close(struct archive_input *input);
 
 #endif

@@ -20,6 +20,7 @@ struct archive_source {
     locale_t locale;
     struct archive_entry *entry;
     int status; /* of reading that entry's header */
+    uint64_t bytes_sent;
     struct buffer path;
     struct buffer target;
     struct buffer xattrs;
@@ -132,6 +133,16 @@ static const char *describe(struct archive_source *source, struct import_record 
     return fault;
 }
 
+/* Takes the rest of the archive to be like its start. */
+static void count_sent(struct archive_source *source, struct sink *sink, size_t size)
+{
+    double share = sink->wants_goal ? archive_input_share(&source->input) : 0;
+
+    source->bytes_sent += size;
+    if (share > 0 && (double)source->bytes_sent < share * (double)INT64_MAX)
+        sink->goal_bytes = (uint64_t)((double)source->bytes_sent / share);
+}
+
 /* Returns libarchive's status. */
 static int send_data(struct archive_source *source, struct sink *sink,
                      const struct import_record *record)
@@ -154,6 +165,7 @@ static int send_data(struct archive_source *source, struct sink *sink,
             return status;
         }
         sink_data(sink, (uint64_t)offset, slice_of(data, size));
+        count_sent(source, sink, size);
         end = size ? (uint64_t)offset + size : end;
     }
     sink_end(sink, record->number == SIZE_NOT_KNOWN ? end : record->number);

@@ -162,3 +162,10 @@ int directories_add(struct import_run *run, struct directories *directories,
 
     return same ? (same < 0 ? same : 0) : adopt(run, there.st_ino, entry);
 }
+
+void directories_free(struct directories *directories)
+{
+    buffer_free(&directories->last_path);
+    id_map_free(&directories->awaited);
+    buffer_free(&directories->scratch);
+}

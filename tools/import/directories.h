@@ -5,7 +5,7 @@
 
 #include "tools/import/run.h"
 
-/* Zero it, and free the buffers and the map. */
+/* Zero it, and end with directories_free(). */
 struct directories {
     struct buffer last_path;
     uint64_t last_inode;
@@ -23,5 +23,7 @@ int directories_find_parent(struct import_run *run, struct directories *director
 /* One that is there gets the attributes if it is empty, is this run's, or the rule replaces. */
 int directories_add(struct import_run *run, struct directories *directories,
                     const struct import_record *entry);
+
+void directories_free(struct directories *directories);
 
 #endif

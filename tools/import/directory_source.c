@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/id_map.h"
+#include "base/thread.h"
 #include "tools/import/host_batch.h"
 #include "tools/import/host_file.h"
 #include "tools/import/source.h"
@@ -23,6 +24,7 @@ struct directory_source {
     struct id_map linked; /* from an identity to its place in first_names */
     struct buffer first_names;
     struct buffer answers;
+    atomic_bool has_ended;
     struct host_batch batch;
 };
 
@@ -200,13 +202,30 @@ static int send_batch(struct directory_source *source)
     return err;
 }
 
+static void *count_entries(void *argument)
+{
+    struct directory_source *source = argument;
+    struct host_walk walk = {.root = source->batch.walk.root, .store = source->batch.walk.store};
+
+    source->sink->goal_entries = host_walk_count(&walk, &source->has_ended);
+    host_walk_free(&walk);
+    return NULL;
+}
+
 static void send_directory(struct source *base, struct sink *sink)
 {
     struct directory_source *source = (struct directory_source *)base;
+    pthread_t counter;
 
     source->batch.sink = source->sink = sink;
+    bool counts =
+        sink->wants_goal && !thread_start(&counter, "balefs-count", count_entries, source);
+
     while (!sink->err && !(sink->err = host_batch_next(&source->batch)) && source->batch.count)
         sink->err = send_batch(source);
+    source->has_ended = true;
+    if (counts)
+        thread_join(counter);
 }
 
 static void close_directory(struct source *base)

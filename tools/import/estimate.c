@@ -13,9 +13,11 @@ enum {
     EMPTY_STORE = 1 << 20
 };
 #define MEMORY_OF_RATIO 0.9
+#define STAGE "estimating"
 
 struct estimator {
     struct import_estimate *estimate;
+    const struct sink *sink;
     ZSTD_CCtx *compressor;
     struct buffer sample;
     struct buffer block;
@@ -150,19 +152,20 @@ static int take_record(void *context, const struct import_record *record)
 
 static int take_piece(void *context, struct buffer *piece, struct buffer *answers)
 {
-    const struct import_estimate *estimate = ((struct estimator *)context)->estimate;
+    const struct estimator *estimator = context;
+    const struct import_estimate *estimate = estimator->estimate;
     int err = import_records_each(buffer_slice(piece), take_record, context);
 
     (void)answers;
+    sink_show_goal(estimator->sink, estimate->progress, STAGE);
     return err ? err
-               : progress_update(estimate->progress, "estimating", estimate->files,
-                                 estimate->bytes_in);
+               : progress_update(estimate->progress, STAGE, estimate->files, estimate->bytes_in);
 }
 
 int import_estimate(struct source *source, struct sink *sink, struct import_estimate *estimate)
 {
     struct estimator estimator = {
-        .estimate = estimate, .compressor = ZSTD_createCCtx(), .grown = EMPTY_STORE};
+        .estimate = estimate, .sink = sink, .compressor = ZSTD_createCCtx(), .grown = EMPTY_STORE};
 
     if (!estimator.compressor)
         return -ENOMEM;

@@ -34,6 +34,8 @@ struct har_source {
     struct sorter *sorter;
     struct buffer key; /* a path with NULs for slashes, so that a directory's tree sorts as one */
     struct buffer value;
+    uint64_t entries;
+    uint64_t bytes;
     bool has_told_of_stranger;
     int part; /* open, or a negative errno */
     struct stat part_stat;
@@ -80,6 +82,8 @@ static int add_entry(void *context, const struct har_entry *entry)
                                .offset = entry->offset,
                                .length = entry->length,
                                .milliseconds = entry->milliseconds};
+        source->entries++;
+        source->bytes += entry->length;
     }
     buffer_clear(&source->value);
     buffer_append(&source->value, &facts, sizeof facts);
@@ -187,6 +191,8 @@ static void send_har(struct source *base, struct sink *sink)
     struct slice value;
     int found = 0;
 
+    sink->goal_entries = source->entries;
+    sink->goal_bytes = source->bytes;
     buffer_clear(last_key);
     while (!sink->err && (found = sorter_next(source->sorter, &key, &value)) > 0) {
         if (value.data[0] == ROLE_LISTED && !slice_compare(key, buffer_slice(last_key)))

@@ -190,3 +190,17 @@ void host_walk_free(struct host_walk *walk)
     buffer_free(&walk->levels);
     buffer_free(&walk->path);
 }
+
+uint64_t host_walk_count(struct host_walk *walk, const atomic_bool *stopping)
+{
+    uint64_t count = 0;
+    struct step step;
+    int found = 1;
+
+    while (!*stopping && (found = host_walk_next(walk, &step)) > 0) {
+        count += step.kind == STEP_FILE || step.kind == STEP_ENTER;
+        if (step.listing)
+            closedir(step.listing);
+    }
+    return found ? 0 : count;
+}

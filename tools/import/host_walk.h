@@ -4,6 +4,7 @@
 #define BALEFS_TOOLS_IMPORT_HOST_WALK_H
 
 #include <dirent.h>
+#include <stdatomic.h>
 #include <sys/stat.h>
 
 #include "base/buffer.h"
@@ -39,6 +40,9 @@ struct host_walk {
 /* Returns 1, 0 at the end, or -ENOMEM. */
 int host_walk_next(struct host_walk *walk, struct step *step);
 void host_walk_free(struct host_walk *walk);
+
+/* The entries of a walk that has not started, by the listings alone, or 0 if it was stopped. */
+uint64_t host_walk_count(struct host_walk *walk, const atomic_bool *stopping);
 
 /* Whether an open directory is in a mount of the store. */
 bool host_is_mount_of(int directory, const char *store);

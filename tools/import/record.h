@@ -14,6 +14,7 @@
 
 enum { IMPORT_MAX_PATH = 32 << 10, IMPORT_MAX_XATTRS = 512 << 10 };
 #define SIZE_NOT_KNOWN UINT64_MAX
+#define IMPORT_STAGE "importing"
 
 enum import_kind {
     /* To the store. */

@@ -8,6 +8,14 @@
 
 enum { PIECE_SIZE = 128 * 1024 };
 
+int run_show_progress(const void *context)
+{
+    const struct import_run *run = context;
+
+    return progress_update(run->request->progress, IMPORT_STAGE, run->entries_seen,
+                           run->bytes_seen);
+}
+
 void run_reply(struct import_run *run, const struct import_record *reply)
 {
     import_record_encode(reply, &run->replies);

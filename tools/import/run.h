@@ -35,7 +35,12 @@ struct import_run {
     struct id_map missing; /* the hashes of paths that did not get their entry */
     struct buffer replies;
     struct import_counts counts;
+    uint64_t entries_seen; /* whether they were written or not */
+    uint64_t bytes_seen;
 };
+
+/* Takes a run, so as to fit a segment's poll(). */
+int run_show_progress(const void *context);
 
 /* Any lock may be held. Running out of memory shows in run_send_replies(). */
 void run_reply(struct import_run *run, const struct import_record *reply);

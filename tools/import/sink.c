@@ -103,3 +103,8 @@ int sink_copy(struct sink *sink, int fd, uint64_t from, uint64_t to_offset, uint
     }
     return 0;
 }
+
+void sink_show_goal(const struct sink *sink, const struct progress *progress, const char *stage)
+{
+    progress_expect(progress, stage, sink->goal_entries, sink->goal_bytes);
+}

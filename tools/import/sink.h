@@ -5,6 +5,7 @@
 
 #include <stdatomic.h>
 
+#include "base/progress.h"
 #include "tools/import/record.h"
 
 /* Set the members up to `takes_ownership` and zero the rest. */
@@ -15,9 +16,13 @@ struct sink {
     bool takes_offers;
     bool wants_samples; /* and not all data */
     bool wants_left;    /* IMPORT_LEFT */
+    bool wants_goal;    /* even if finding it takes work */
     bool takes_ownership;
-    atomic_bool stopping;    /* any thread may set these two */
+    atomic_bool stopping;    /* any thread may use these four */
     atomic_bool has_backlog; /* whoever takes the records has plenty to go on with */
+    /* About what the whole source comes to, or 0. */
+    _Atomic uint64_t goal_entries;
+    _Atomic uint64_t goal_bytes;
 
     int err;
     uint64_t unchanged; /* entries that were offered and not sent */
@@ -43,5 +48,8 @@ int sink_copy(struct sink *sink, int fd, uint64_t from, uint64_t to_offset, uint
 /* Both return sink->err. The second gets a byte for each offer since the last. */
 int sink_flush(struct sink *sink);
 int sink_ask(struct sink *sink, struct buffer *answers);
+
+/* On the thread that shows the progress. */
+void sink_show_goal(const struct sink *sink, const struct progress *progress, const char *stage);
 
 #endif
