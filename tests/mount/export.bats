@@ -62,6 +62,39 @@ no_leftovers() {
     cmp "$MNT"/{one,table/dt=1}/00001.json
 }
 
+@test "a tar is compressed as its name says, and a socket is named and left out" {
+    land source 2
+    balefs import source "$STORE"
+    local kind
+    for kind in gz:1f8b xz:fd37 bz2:425a; do
+        balefs export "$STORE" "all.tar.${kind%:*}"
+        equal "$(od -An -tx2 -N2 --endian=big "all.tar.${kind%:*}")" " ${kind#*:}"
+        report_is '.files == 0 and .unchanged == 2' import "all.tar.${kind%:*}" "$STORE"
+    done
+    "$PYTHON" -c 'import socket; socket.socket(socket.AF_UNIX).bind("source/socket")'
+    balefs import source "$STORE"
+    refused 1 "'socket'.*no sockets" export "$STORE" some.tar
+    equal "$(tar -tf some.tar | xargs)" './ 00000.json 00001.json'
+}
+
+@test "an export decodes each block about once, even where the names of segments interleave" {
+    mount_store pack_after=1h,cache_size=1M
+    local turn
+    for turn in 1 2 3; do
+        land "batch-$turn" 300 "$turn"
+        "$PYTHON" -c 'import os, sys
+for name in os.listdir(sys.argv[1]):
+    os.rename(f"{sys.argv[1]}/{name}", f"{sys.argv[1]}/{name}.{sys.argv[1]}")' "batch-$turn"
+        cp -r "batch-$turn/." "$MNT/t"
+        balefs compact "$MNT"
+    done
+    remount_store cache_size=1M
+    status_is '.segments == 3 and .logical_bytes > 2000000'
+    balefs export "$MNT/t" all.tar
+    # A block of 32 KiB is at least three quarters full of files this small.
+    report_is '.cache_misses > 0 and .cache_misses < .logical_bytes / 24000' metrics "$MNT"
+}
+
 snapshot_count_is() {
     report_is "(.snapshots | length) == $1" snapshot list "$MNT"
 }
@@ -126,6 +159,10 @@ export_to_pipe() {
     done
     equal "$(cat taken/*)" mine
     refused 1 'inside the store' export "$MNT/tree" "$STORE/out.tar"
+    ln -s nowhere link
+    refused 1 'symbolic link' export "$MNT/tree" link
+    refused 1 'mount point' export "$MNT/tree" small
+    refused 1 'directory that exists' export "$MNT/tree" missing/out
     refused 2 'dir, tar or har' export "$MNT/tree" out --format zip
     refused 2 'only a tar' export "$MNT/tree" - --format har
     refused 2 'only for --format har' export "$MNT/tree" out.tar --part-size 1M

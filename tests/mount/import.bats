@@ -132,6 +132,63 @@ rewrite_until_newer() {
     helper forge_archive zip all.zip source
     balefs import all.zip "$STORE"
     imported_as source '' --no-times
+    balefs import - piped < <(cat all.zip)
+    balefs export piped plain
+    diff -r source/żółw plain/żółw
+}
+
+@test "a gzip of several members, or with padding, is whole, and one that is cut short is not" {
+    mkdir source
+    random_file source/a 300000
+    tar -C source -cf all.tar a
+    { head -c 1000 all.tar | gzip && tail -c +1001 all.tar | gzip && head -c 512 /dev/zero; } >two.gz
+    head -c 200000 two.gz >cut.gz
+    refused 1 "'a'.*truncated" import cut.gz "$STORE"
+    report_is '.files == 1' import two.gz "$STORE"
+    balefs export "$STORE" plain
+    diff -r source plain
+}
+
+@test "a source or an option that makes no sense is refused before a store is made" {
+    land source 1
+    refused 1 "'missing'.*no such file" import missing "$STORE"
+    refused 1 'is a directory.*--format' import source "$STORE" --format tar
+    refused 1 'not a directory.*--format' import source/00000.json "$STORE" --format har
+    refused 2 'dir, tar, zip or har' import source "$STORE" --format rar
+    refused 2 'level' import source "$STORE" --level 20
+    not test -e "$STORE"
+}
+
+@test "a file takes the place of neither a directory nor .snapshots" {
+    mkdir -p first/name second/.snapshots
+    touch second/name second/.snapshots/x second/fine
+    balefs import first "$STORE"
+    refused 1 "'.snapshots'.*reserved.*'name'.*has a directory" import second "$STORE" --overwrite
+    equal "$(balefs export "$STORE" - | tar -t | xargs)" './ fine name/'
+}
+
+@test "--dry-run is near the real size, from samples of small and large files" {
+    land source/small 700
+    random_file source/noise 1M
+    seq 1000000 1150000 >source/numbers
+    matches "$(balefs import source "$STORE" --dry-run)" 'would import 702 files.*it fits'
+    local estimate
+    estimate=$(balefs import source "$STORE" --dry-run --json | jq .bytes_out)
+    not test -e "$STORE"
+    report_is ".bytes_out / $estimate | . > 0.8 and . < 1.25" import source "$STORE"
+    echo more >>source/numbers
+    matches "$(balefs import source "$STORE" --update --remove-source --archive --level 1)" \
+        '701 files were there already.*replaced 1 file.*removed 702 files.*sealed'
+}
+
+# bats test_tags=root
+@test "several batches of files come in the same with io_uring and without" {
+    land source 4500
+    balefs import source "$STORE:/with"
+    launch_with "$TEST_BIN/forbid_io_uring" setup
+    report_is '.files == 4500 and .bytes_shared == .bytes_in' import source "$STORE:/without"
+    launch_directly
+    balefs export "$STORE:/without" - | tar -C source --compare
 }
 
 @test "a truncated or damaged tar is named, and what was whole is kept" {
@@ -187,6 +244,31 @@ rewrite_until_newer() {
     equal "$(cat dt=1/*) $(stat -c %u:%g dt=1/second)" 'firstsecond 1234:5678'
 }
 
+# The fixture has a tree, and what `hadoop archive` made of it: see hadoop/README.md.
+@test "an archive by Hadoop's own tool gives its tree, and an export has the same hashes" {
+    tar -xpf "$BATS_TEST_DIRNAME/hadoop/sample.tar.gz"
+    report_is '.files == 1016 and .directories == 18' import source.har "$STORE" --no-same-owner
+    imported_as source ''
+    balefs export "$STORE" ours.har
+    local name
+    for name in source ours; do
+        cut -d ' ' -f 1,2 $name.har/_masterindex >$name.ranges
+        # Of two paths with the same hash, either may come first.
+        cut -d ' ' -f 1,2 $name.har/_index | sed s/BB/Aa/g >>$name.ranges
+    done
+    same_lines source.ranges ours.ranges
+    report_is '.files == 8' import source.har "$STORE:/members" --format dir
+}
+
+@test "an owner in a Hadoop archive that this machine lacks becomes the caller" {
+    helper forge_archive har t.har
+    sed -i s/+1234+/+x-yz+/ t.har/_index
+    run -0 balefs import t.har "$STORE"
+    equal "$(grep -c "no user 'x-yz'" <<<"$output")" 1
+    mount_store
+    equal "$(stat -c %u:%g "$MNT/dt=1/second")" "$EUID:5678"
+}
+
 # damaged_har REGEX COMMAND...: after that is run in a fresh archive, its import says so.
 damaged_har() {
     rm -rf t.har
@@ -226,6 +308,13 @@ damaged_har() {
     tar -cf all.tar source
     refused 2 'for a directory' import all.tar "$MNT/u" --remove-source
     same_tree source "$MNT/t"
+    unmount_store
+    mkdir source/mnt
+    balefs mount "$STORE" source/mnt
+    refused 1 "mount is inside it" import source source/mnt/u
+    refused 1 "'mnt'.*the store itself" import source "$STORE:/u"
+    balefs umount source/mnt
+    status_is '.files == 4' "$STORE"
 }
 
 # bats test_tags=root
