@@ -1,20 +1,20 @@
 #include "store/remote/libcurl.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdbool.h>
 
+#include "base/library.h"
 #include "base/report.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static struct libcurl calls;
 static bool is_loaded;
 
-#define FIND(call) (calls.call = (__typeof__(calls.call))dlsym(library, "curl_" #call))
+#define FIND(call) LIBRARY_FIND(library, calls.call, curl_##call)
 
 static void load(void)
 {
-    void *library = dlopen(LIBCURL_FILE, RTLD_NOW | RTLD_LOCAL);
+    void *library = library_open(LIBCURL_FILE);
 
     is_loaded = library && FIND(global_init) && FIND(easy_init) && FIND(easy_reset) &&
                 FIND(easy_cleanup) && FIND(easy_setopt) && FIND(easy_perform) &&

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/units.h"
+#include "store/remote/libcrypto.h"
 #include "store/remote/libcurl.h"
 
 #define FIRST_PAUSE (50 * MILLISECOND)
@@ -386,14 +387,17 @@ int s3_send(struct s3_bucket *s3, struct s3_request *request, struct errand *err
 {
     struct body_digests digests;
     uint64_t deadline = 0;
-    int result = digest_body(request->body, &digests);
 
     thread_will_block();
-    if (!libcurl()) {
-        (void)s3_failed(s3, "cannot load " LIBCURL_FILE, errand);
-        problem_hint(errand->problem, "install libcurl 7.83 or later; on Debian, libcurl4");
+    if (!libcurl() || !libcrypto()) {
+        (void)s3_failed(s3, libcurl() ? "cannot load " LIBCRYPTO_FILE : "cannot load " LIBCURL_FILE,
+                        errand);
+        problem_hint(errand->problem,
+                     "install libcurl 7.83 or later, and OpenSSL 3; on Debian, libcurl4");
         return -EREMOTEIO;
     }
+    int result = digest_body(request->body, &digests);
+
     for (uint64_t pause = FIRST_PAUSE; !result; pause = min_u64(2 * pause, LONGEST_PAUSE)) {
         result = try_once(s3, request, &digests, errand);
         if (result != AGAIN)

@@ -1,11 +1,10 @@
 #include "store/remote/signature.h"
 
 #include <errno.h>
-#include <openssl/evp.h>
-#include <openssl/hmac.h>
 #include <stdarg.h>
 
 #include "base/text.h"
+#include "store/remote/libcrypto.h"
 
 #define ALGORITHM "AWS4-HMAC-SHA256"
 #define UNRESERVED "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~"
@@ -55,7 +54,8 @@ static void to_hex(const uint8_t digest[DIGEST_SIZE], char out[2 * DIGEST_SIZE +
 static bool hash_to_hex(struct slice bytes, char out[2 * DIGEST_SIZE + 1])
 {
     uint8_t digest[DIGEST_SIZE] = {0};
-    bool done = EVP_Digest(bytes.data, bytes.size, digest, NULL, EVP_sha256(), NULL);
+    bool done =
+        libcrypto()->digest(bytes.data, bytes.size, digest, NULL, libcrypto()->sha256(), NULL);
 
     to_hex(digest, out);
     return done;
@@ -66,8 +66,8 @@ int digest_body(struct slice body, struct body_digests *out)
     uint8_t md5[MD5_SIZE];
 
     out->md5[0] = '\0';
-    if (body.size && EVP_Digest(body.data, body.size, md5, NULL, EVP_md5(), NULL))
-        EVP_EncodeBlock((uint8_t *)out->md5, md5, MD5_SIZE);
+    if (body.size && libcrypto()->digest(body.data, body.size, md5, NULL, libcrypto()->md5(), NULL))
+        libcrypto()->to_base64((uint8_t *)out->md5, md5, MD5_SIZE);
     return hash_to_hex(body, out->sha256) ? 0 : -ENOMEM;
 }
 
@@ -80,8 +80,8 @@ static bool chain_hmacs(const char *secret, const char *const *steps, size_t cou
     uint8_t digest[DIGEST_SIZE] = {0};
 
     for (size_t i = 0; i < count; i++, size = DIGEST_SIZE) {
-        if (!HMAC(EVP_sha256(), key, (int)size, (const uint8_t *)steps[i], strlen(steps[i]), digest,
-                  NULL))
+        if (!libcrypto()->hmac(libcrypto()->sha256(), key, (int)size, (const uint8_t *)steps[i],
+                               strlen(steps[i]), digest, NULL))
             return false;
         memcpy(key, digest, DIGEST_SIZE);
     }

@@ -31,7 +31,7 @@ struct unsigned_request {
     time_t now;
 };
 
-/* Returns 0 or -ENOMEM. */
+/* Both need libcrypto() to be there. Returns 0 or -ENOMEM. */
 int digest_body(struct slice body, struct body_digests *out);
 
 /* Sets target to the path and the query as they must be sent, and headers to lines that each end in

@@ -6,10 +6,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/library.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/units.h"
 #include "tools/metrics/metrics.h"
+
+#define HTTP_LIBRARY "libmicrohttpd.so.12"
 
 enum { MAX_CONNECTIONS = 16, IDLE_SECONDS = 10 };
 
@@ -17,6 +20,30 @@ struct exporter {
     struct MHD_Daemon *server;
     const struct service *service;
 };
+
+/* Set before the one server starts. */
+static struct {
+    __typeof__(MHD_start_daemon) *start_daemon;
+    __typeof__(MHD_stop_daemon) *stop_daemon;
+    __typeof__(MHD_create_response_from_buffer) *create_response_from_buffer;
+    __typeof__(MHD_add_response_header) *add_response_header;
+    __typeof__(MHD_queue_response) *queue_response;
+    __typeof__(MHD_destroy_response) *destroy_response;
+} http;
+
+#define FIND(call) LIBRARY_FIND(library, http.call, MHD_##call)
+
+static int load_library(struct problem *problem)
+{
+    void *library = library_open(HTTP_LIBRARY);
+
+    if (library && FIND(start_daemon) && FIND(stop_daemon) && FIND(create_response_from_buffer) &&
+        FIND(add_response_header) && FIND(queue_response) && FIND(destroy_response))
+        return 0;
+    problem_set(problem, -ELIBACC, "cannot serve metrics: cannot load " HTTP_LIBRARY);
+    problem_hint(problem, "install libmicrohttpd; on Debian, libmicrohttpd12");
+    return -ELIBACC;
+}
 
 int listen_address_parse(const char *text, union listen_address *out, struct problem *problem)
 {
@@ -45,14 +72,14 @@ static enum MHD_Result respond(struct MHD_Connection *connection, unsigned statu
                                struct slice body)
 {
     struct MHD_Response *response =
-        MHD_create_response_from_buffer(body.size, (void *)body.data, MHD_RESPMEM_MUST_COPY);
+        http.create_response_from_buffer(body.size, (void *)body.data, MHD_RESPMEM_MUST_COPY);
     bool queued = response &&
-                  MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
-                                          "text/plain; version=0.0.4; charset=utf-8") == MHD_YES &&
-                  MHD_queue_response(connection, status, response) == MHD_YES;
+                  http.add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+                                           "text/plain; version=0.0.4; charset=utf-8") == MHD_YES &&
+                  http.queue_response(connection, status, response) == MHD_YES;
 
     if (response)
-        MHD_destroy_response(response);
+        http.destroy_response(response);
     return queued ? MHD_YES : MHD_NO;
 }
 
@@ -113,7 +140,7 @@ static struct MHD_Daemon *start_server(struct exporter *exporter, int listener)
     sigset_t before;
 
     thread_block_signals(&before);
-    struct MHD_Daemon *server = MHD_start_daemon(
+    struct MHD_Daemon *server = http.start_daemon(
         MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, exporter,
         MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
         MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
@@ -125,6 +152,8 @@ static struct MHD_Daemon *start_server(struct exporter *exporter, int listener)
 int exporter_start(const union listen_address *address, const struct service *service,
                    struct exporter **out, struct problem *problem)
 {
+    if (load_library(problem))
+        return -ELIBACC;
     union listen_address bound = *address;
     struct exporter *exporter = calloc(1, sizeof *exporter);
     int listener = exporter ? listen_on(&bound) : -ENOMEM;
@@ -150,6 +179,6 @@ int exporter_start(const union listen_address *address, const struct service *se
 void exporter_stop(struct exporter *exporter)
 {
     if (exporter)
-        MHD_stop_daemon(exporter->server);
+        http.stop_daemon(exporter->server);
     free(exporter);
 }
