@@ -10,9 +10,12 @@
 
 enum { ENTRIES_PER_STEP = 64, XATTRS_PER_STEP = 16 };
 
-/* A mark, so that forgetting an ordinary inode needs no look at its row. */
-enum { UNLINKED = PIN_MARKS + 1 };
-static_assert((UNLINKED | PIN_MARKS) == ALL_PIN_MARKS, "a pin has room for both");
+/* Marks on a pin. */
+enum {
+    UNLINKED = PIN_MARKS + 1, /* so that forgetting an ordinary inode needs no look at its row */
+    TEMPORARY = UNLINKED << 1,
+};
+static_assert((TEMPORARY | UNLINKED | PIN_MARKS) == ALL_PIN_MARKS, "a pin has room for all");
 
 void inode_pin(struct volume *volume, uint64_t inode)
 {
@@ -23,6 +26,16 @@ bool inode_note_unlinked(struct volume *volume, uint64_t inode)
 {
     (void)pins_mark(&volume->pins, inode, UNLINKED);
     return !pins_hold(&volume->pins, inode);
+}
+
+void inode_note_temporary(struct volume *volume, uint64_t inode)
+{
+    (void)pins_mark(&volume->pins, inode, UNLINKED | TEMPORARY);
+}
+
+bool inode_was_temporary(struct volume *volume, uint64_t inode)
+{
+    return pins_hold(&volume->pins, inode) && (pins_mark(&volume->pins, inode, 0) & TEMPORARY);
 }
 
 unsigned volume_mark_pin(struct volume *volume, uint64_t inode, unsigned marks)

@@ -24,7 +24,11 @@ int volume_reap_orphans(struct volume *volume);
  * it, so that the caller should reap it. */
 bool inode_note_unlinked(struct volume *volume, uint64_t inode);
 
-enum { PIN_MARKS = 0xf };
+/* With the lock held. Of the pinned inodes with no name, only one that was made so may get one. */
+void inode_note_temporary(struct volume *volume, uint64_t inode);
+bool inode_was_temporary(struct volume *volume, uint64_t inode);
+
+enum { PIN_MARKS = 0x7 };
 
 /* Adds marks, which are the caller's own bits and last until the inode's last pin goes. Returns
  * those that it had before; one that is not pinned has them all. Takes the lock. */

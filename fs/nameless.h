@@ -8,6 +8,11 @@
  * has a name by then, volume_forget() removes it; after a crash the next open does. */
 int nameless_file_create(struct volume *volume, uint64_t number);
 
+/* For O_TMPFILE: as volume_create() of a regular file, but the parent gets no name for it. It ends
+ * as the above does, unless volume_link() has named it. */
+int volume_create_temporary(struct volume *volume, uint64_t parent, const struct new_inode *what,
+                            struct stat *entry);
+
 /* Hands out numbers from one of the totals' counters, and moves that a block at a time. */
 struct number_block {
     uint64_t next;

@@ -4,6 +4,7 @@
 #include "fs/acl.h"
 #include "fs/entries.h"
 #include "fs/lifetime.h"
+#include "fs/nameless.h"
 #include "meta/xattrs.h"
 
 static int get_parent_of_new(struct volume *volume, uint64_t number, const char *name,
@@ -110,6 +111,42 @@ int volume_create(struct volume *volume, uint64_t parent, const char *name,
                : end_with_entry(volume, &directory, name, &inode, entry);
 }
 
+static int make_temporary(struct volume *volume, uint64_t parent, const struct new_inode *what,
+                          struct inode *inode)
+{
+    struct inode directory;
+    int err = S_ISREG(what->mode) ? entry_get_parent(volume, parent, &directory) : -EINVAL;
+
+    if (!err)
+        err = pins_reserve(&volume->pins);
+    if (!err)
+        err = make_inode(volume, &directory, what, inode);
+    if (err)
+        return err;
+    inode->links = 0;
+    inode->parent = parent;
+    inode->ctime = volume->now;
+    return inode_put_unfinished(volume, inode);
+}
+
+int volume_create_temporary(struct volume *volume, uint64_t parent, const struct new_inode *what,
+                            struct stat *entry)
+{
+    struct inode inode = {0};
+    int err = transaction_begin(volume, TRANSACTION_GROW);
+
+    if (err)
+        return err;
+    err = transaction_settle(volume, make_temporary(volume, parent, what, &inode));
+    if (!err) {
+        inode_pin(volume, inode.number);
+        inode_note_temporary(volume, inode.number);
+        inode_to_stat(&inode, entry);
+    }
+    mutex_unlock(&volume->lock);
+    return err;
+}
+
 static int add_link(struct volume *volume, uint64_t number, struct inode *inode)
 {
     int err = inode_get_for_change(volume, number, inode);
@@ -118,9 +155,12 @@ static int add_link(struct volume *volume, uint64_t number, struct inode *inode)
         return err;
     if (S_ISDIR(inode->mode))
         return -EPERM;
-    if (!inode->links)
+    if (inode->links)
+        return ++inode->links > INT32_MAX ? -EMLINK : 0;
+    if (!inode_was_temporary(volume, number))
         return -ENOENT;
-    return ++inode->links > INT32_MAX ? -EMLINK : 0;
+    inode->links = 1;
+    return inode_put_unfinished(volume, inode); /* it is no orphan any more */
 }
 
 int volume_link(struct volume *volume, uint64_t inode, uint64_t parent, const char *name,

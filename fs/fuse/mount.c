@@ -21,7 +21,8 @@ enum { MAX_BACKGROUND_REQUESTS = 128 };
 static void on_init(void *context, struct fuse_conn_info *connection)
 {
     /* Not wanted: the writeback cache would acknowledge writes that the log has not seen; with no
-     * OPEN, O_TRUNC must come as a SETATTR; and the kernel clears setuid bits for us. */
+     * OPEN, O_TRUNC must come as a SETATTR; and the kernel clears setuid bits for us, which the
+     * pusher relies on. docs/operations.md goes through what newer versions of libfuse offer. */
     const unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_EXPORT_SUPPORT |
                             FUSE_CAP_DONT_MASK | FUSE_CAP_POSIX_ACL | FUSE_CAP_READDIRPLUS |
                             FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_CACHE_SYMLINKS;
@@ -33,6 +34,9 @@ static void on_init(void *context, struct fuse_conn_info *connection)
     connection->max_write = VOLUME_MAX_WRITE;
     connection->max_background = MAX_BACKGROUND_REQUESTS;
     connection->time_gran = 1;
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
+    connection->no_interrupt = 1; /* no handler stops early, so libfuse need not list requests */
+#endif
     if (mount->ready)
         mount->ready(mount->ready_context);
 }

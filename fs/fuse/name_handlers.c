@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "fs/fuse/session.h"
+#include "fs/nameless.h"
 
 static void reply_entry(fuse_req_t request, int err, const struct stat *st)
 {
@@ -46,14 +47,20 @@ static void on_forget_multi(fuse_req_t request, size_t count, struct fuse_forget
     fuse_reply_none(request);
 }
 
-static void make(fuse_req_t request, fuse_ino_t parent, const char *name, struct new_inode what)
+static void set_creator(fuse_req_t request, struct new_inode *what)
 {
     const struct fuse_ctx *caller = fuse_req_ctx(request);
+
+    what->uid = caller->uid;
+    what->gid = caller->gid;
+    what->umask = caller->umask;
+}
+
+static void make(fuse_req_t request, fuse_ino_t parent, const char *name, struct new_inode what)
+{
     struct stat st;
 
-    what.uid = caller->uid;
-    what.gid = caller->gid;
-    what.umask = caller->umask;
+    set_creator(request, &what);
     reply_entry(request, volume_create(volume_of(request), parent, name, &what, &st), &st);
 }
 
@@ -74,6 +81,28 @@ static void on_symlink(fuse_req_t request, const char *target, fuse_ino_t parent
     make(request, parent, name,
          (struct new_inode){.mode = S_IFLNK | ACCESSPERMS, .target = target});
 }
+
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
+static void on_tmpfile(fuse_req_t request, fuse_ino_t parent, mode_t mode,
+                       struct fuse_file_info *file)
+{
+    struct volume *volume = volume_of(request);
+    struct new_inode what = {.mode = mode};
+    struct stat st;
+
+    set_creator(request, &what);
+    int err = volume_create_temporary(volume, parent, &what, &st);
+
+    if (err) {
+        reply_status(request, err);
+        return;
+    }
+    struct fuse_entry_param entry = entry_param(request, &st);
+
+    if (fuse_reply_create(request, &entry, file))
+        volume_forget(volume, st.st_ino, 1);
+}
+#endif
 
 static void on_link(fuse_req_t request, fuse_ino_t inode, fuse_ino_t parent, const char *name)
 {
@@ -111,4 +140,7 @@ void add_name_handlers(struct fuse_lowlevel_ops *handlers)
     handlers->unlink = on_unlink;
     handlers->rmdir = on_rmdir;
     handlers->rename = on_rename;
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
+    handlers->tmpfile = on_tmpfile;
+#endif
 }

@@ -1,5 +1,6 @@
 /* Limits and corners of names, listings and walks that the model test does not reach. */
 #include "base/text.h"
+#include "fs/nameless.h"
 #include "fs/walk.h"
 #include "tests/support/fixture.h"
 #include "tests/support/testing.h"
@@ -180,11 +181,51 @@ static void a_tree_far_deeper_than_any_path_is_walked_archived_and_removed(void 
     fixture_free(&fixture);
 }
 
+static uint64_t make_temporary(struct fixture *fixture)
+{
+    struct new_inode what = {.mode = S_IFREG | 0666, .umask = 022};
+    struct stat st;
+
+    assert_int_equal(volume_create_temporary(fixture->volume, VOLUME_ROOT, &what, &st), 0);
+    assert_int_equal(st.st_nlink, 0);
+    assert_int_equal(st.st_mode, S_IFREG | 0644);
+    assert_int_equal(volume_write(fixture->volume, st.st_ino, "text", 4, 0), 0);
+    return st.st_ino;
+}
+
+static void a_temporary_file_stays_only_if_it_is_linked(void **state)
+{
+    struct fixture fixture = fixture_create();
+    uint64_t forgotten = make_temporary(&fixture);
+    uint64_t linked = make_temporary(&fixture);
+    char text[8] = "";
+    struct stat st;
+
+    (void)state;
+    (void)make_temporary(&fixture); /* still open at the crash */
+    volume_forget(fixture.volume, forgotten, 1);
+    assert_int_equal(fixture_usage(&fixture).files, 2);
+    fixture_snapshot(&fixture, "unnamed");
+    fixture_step(&fixture, 60 * SECOND);
+    assert_int_equal(volume_link(fixture.volume, linked, VOLUME_ROOT, "named", &st), 0);
+    assert_int_equal(st.st_nlink, 1);
+    volume_forget(fixture.volume, linked, 2);
+    fixture_kill(&fixture);
+    fixture_open(&fixture);
+    fixture_step(&fixture, SECOND);
+    assert_int_equal(fixture_usage(&fixture).files, 1);
+    assert_int_equal(fixture_inode(&fixture, "named"), linked);
+    assert_int_equal(volume_read(fixture.volume, linked, text, sizeof text, 0), 4);
+    assert_string_equal(text, "text");
+    fixture_free(&fixture);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(what_cannot_be_a_name_is_refused),
         cmocka_unit_test(what_cannot_be_an_inode_is_refused),
+        cmocka_unit_test(a_temporary_file_stays_only_if_it_is_linked),
         cmocka_unit_test(a_path_is_resolved_without_following_links),
         cmocka_unit_test(a_listing_pins_only_what_it_is_asked_to),
         cmocka_unit_test(renaming_a_directory_costs_the_same_whatever_is_in_it),
