@@ -5,11 +5,12 @@
 
 VERSION := 0.1.0
 BUILD ?= build
-# A sanitizer needs only line numbers, and its code takes twice as long to optimise fully.
-CFLAGS ?= $(if $(SANITIZE),-O1 -g1,-O2 -g)
+# CI and a sanitizer need only line numbers, and the latter's code takes twice as long to optimise fully.
+CFLAGS ?= $(if $(SANITIZE),-O1 -g1,-O2 $(if $(CI),-g1,-g))
 
-LIBRARIES := fuse3 liburing libzstd lmdb libxxhash jansson libarchive zlib snappy liblz4 libmicrohttpd \
-	libcrypto expat libcurl
+LINKED_LIBRARIES := fuse3 liburing libzstd lmdb libxxhash jansson libarchive zlib snappy liblz4 expat
+# The others are loaded when they are needed; see base/library.h.
+LIBRARIES := $(LINKED_LIBRARIES) libcrypto libcurl libmicrohttpd
 FOLDERS := base store meta fs compactor tools
 
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Werror
@@ -18,8 +19,7 @@ SOURCE_WARNINGS := $(if $(SANITIZE),,$(WARNINGS) -Wconversion -Wmissing-prototyp
 SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
 LIBRARY_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null))
-# libcurl is loaded when it is needed; see store/remote/libcurl.h.
-LIBRARY_LIBS := $(shell pkg-config --libs $(filter-out libcurl,$(LIBRARIES)) 2>/dev/null)
+LIBRARY_LIBS := $(shell pkg-config --libs $(LINKED_LIBRARIES) 2>/dev/null)
 ALL_CPPFLAGS := -std=gnu11 -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DFUSE_USE_VERSION=312 \
 	-DBALEFS_VERSION='"$(VERSION)"' $(LIBRARY_CFLAGS) $(CPPFLAGS)
 ALL_CFLAGS := -pthread $(SANITIZER_FLAGS) $(CFLAGS)
@@ -30,6 +30,12 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 MAIN_OBJECT := $(BUILD)/tools/main.o
 # Everything but main(), so that tests link the code that ships.
 ARCHIVE := $(BUILD)/libbalefs.a
+
+# $(call compile,WARNINGS)
+define compile
+@mkdir -p $(@D)
+$(CC) $(ALL_CPPFLAGS) $(1) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
+endef
 
 .PHONY: all clean build-packages
 .DELETE_ON_ERROR:
@@ -45,11 +51,10 @@ $(ARCHIVE): $(filter-out $(MAIN_OBJECT),$(OBJECTS))
 	$(AR) qcs $@ $^
 
 $(OBJECTS): $(BUILD)/%.o: %.c | build-packages
-	@mkdir -p $(@D)
-	$(CC) $(ALL_CPPFLAGS) $(SOURCE_WARNINGS) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
+	$(call compile,$(SOURCE_WARNINGS))
 
 clean:
 	rm -rf $(BUILD)
 
 -include $(OBJECTS:.o=.d)
-include $(wildcard mk/*.mk)
+include $(patsubst %,mk/%.mk,setup test libfuse interop coverage lint bench demo install)

@@ -3,8 +3,7 @@
 BENCH_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard bench/*.c))
 
 $(BENCH_OBJECTS): $(BUILD)/%.o: %.c | build-packages
-	@mkdir -p $(@D)
-	$(CC) $(ALL_CPPFLAGS) $(SOURCE_WARNINGS) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
+	$(call compile,$(SOURCE_WARNINGS))
 
 $(BUILD)/bench/fill: $(ARCHIVE)
 $(BUILD)/bench/floor $(BUILD)/bench/fill: %: %.o

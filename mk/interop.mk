@@ -1,11 +1,14 @@
-# make interop   real Spark, Hadoop, DuckDB and MinIO on a mount, on loopback: each tests/interop/NAME_test.py,
-#                or those in SCENARIOS='NAME...'
+# make interop   real Spark, Hadoop, DuckDB and MinIO on a mount, on loopback: each tests/interop/NAME_test.py
+#                but flink, or those in SCENARIOS='NAME...'
+
+# Any process that made a mount namespace meanwhile would hold on to these mounts, and fail an umount.
+OWN_MOUNTS = $(if $(filter 0,$(shell id -u)),unshare --mount)
 
 .PHONY: interop
 interop:
 	@$(INSTALL_PACKAGES) $(RUN_PACKAGES) ca-certificates procps openssl
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent $(BUILD)/balefs
-	@BALEFS='$(BALEFS)' scripts/conda-run duckdb scripts/conda-run minio scripts/conda-run spark \
+	@BALEFS='$(BALEFS)' $(OWN_MOUNTS) scripts/conda-run duckdb scripts/conda-run minio scripts/conda-run spark \
 		env -u SPARK_HOME -u SPARK_CONF_DIR -u SPARK_REMOTE \
 		timeout --foreground --verbose --kill-after 90 $(TEST_SECONDS) \
 		python -B -E -s tests/interop/main.py $(SCENARIOS)

@@ -1,4 +1,5 @@
-# make lint     clang-format, clang-tidy, the direction of includes, shellcheck, ruff and mypy
+# make lint     clang-format, clang-tidy with clang's own warnings, the direction of includes,
+#               shellcheck, ruff and mypy
 # make format   rewrites C and Python files in the project's layout
 #
 # Both take FILES='a.c b.bats' in place of the whole tree.
@@ -51,8 +52,8 @@ ANALYZER_DEPTH = -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
 
 $(TIDY_STAMPS): $(BUILD)/lint/%.tidy: %.c $(wildcard .clang-tidy tests/.clang-tidy)
 	@mkdir -p $(@D)
-	@$(CC) $(ALL_CPPFLAGS) -MM -MP -MT $@ -MF $@.d $<
-	@$(HUGE_PAGES) clang-tidy --quiet $< -- $(ALL_CPPFLAGS) -fno-caret-diagnostics $(ANALYZER_DEPTH)
+	@$(HUGE_PAGES) clang-tidy --quiet $< -- $(ALL_CPPFLAGS) -fno-caret-diagnostics $(ANALYZER_DEPTH) \
+		$(if $(filter tests/%,$<),$(WARNINGS),$(SOURCE_WARNINGS)) -Wp,-dependency-file,$@.d,-MT,$@,-MP
 	@touch $@
 
 do-format:

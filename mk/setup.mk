@@ -7,7 +7,7 @@ RUN_PACKAGES := $(BUILD_PACKAGES) fuse3 util-linux
 PACKAGING_PACKAGES := scdoc dpkg-dev
 C_TEST_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev
 MOUNT_TEST_PACKAGES := $(RUN_PACKAGES) bats jq rsync attr acl git sqlite3 fio stress-ng e2fsprogs \
-	mount strace procps python3 curl zsh $(PACKAGING_PACKAGES)
+	mount strace procps python3 curl zsh bsdutils zstd libestr0 libfastjson4 $(PACKAGING_PACKAGES)
 FUZZ_PACKAGES := $(C_TEST_PACKAGES) clang libclang-rt-dev llvm
 LINT_PACKAGES := $(C_TEST_PACKAGES) clang-format clang-tidy shellcheck ca-certificates
 
@@ -22,7 +22,7 @@ INSTALL_PACKAGES := scripts/packages install
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
 # Two such makes at once would write the same objects.
-ifneq ($(filter demo test test-% lint format interop bench deb torture fuzz,$(MAKECMDGOALS)),)
+ifneq ($(filter demo test test-% coverage coverage-% lint format interop bench deb torture fuzz,$(MAKECMDGOALS)),)
 .NOTPARALLEL:
 endif
 
@@ -32,10 +32,7 @@ BALEFS := $(abspath $(BUILD)/balefs)
 .PHONY: ci-setup
 ci-setup:
 	@$(INSTALL_PACKAGES) $(MOUNT_TEST_PACKAGES) $(LINT_PACKAGES) procps
-	@scripts/conda-run lint true
-	@scripts/conda-run spark true
-	@scripts/conda-run duckdb true
-	@scripts/conda-run minio true
-	@scripts/conda-run jq true
+	@for name in lint spark duckdb minio jq libfuse; do scripts/conda-run $$name true || exit; done
 	@scripts/unpacked prometheus true
+	@scripts/unpacked rsyslog true
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent $(BUILD)/balefs

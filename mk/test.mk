@@ -27,11 +27,10 @@ FUZZERS := $(call programs_of,tests/fuzz/*_fuzz.c)
 CHOSEN_FUZZERS := $(or $(FUZZ_TARGETS:%=$(BUILD)/tests/fuzz/%_fuzz),$(FUZZERS))
 SUPPORT_OBJECTS := $(call objects_of,tests/support/*.c)
 TEST_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/*/*.c tests/*/*/*.c))
-TEST_LIBS := -lcmocka $(ALL_LIBS)
+TEST_LIBS = -lcmocka $(ALL_LIBS)
 
 $(TEST_OBJECTS): $(BUILD)/%.o: %.c | build-packages
-	@mkdir -p $(@D)
-	$(CC) $(ALL_CPPFLAGS) $(WARNINGS) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
+	$(call compile,$(WARNINGS))
 
 $(MODEL_TESTS): $(call objects_of,tests/model/*.c)
 IS_GUIDED := $(findstring fuzzer,$(SANITIZE))
@@ -51,7 +50,7 @@ $(MOUNT_HELPERS): %: %.o
 # With gcc's two runtimes as shared libraries, UBSan ignores log_path and a daemon's report is lost.
 STATIC_RUNTIMES = $(if $(findstring clang,$(shell $(CC) --version)),,-static-libasan -static-libubsan)
 ASAN_BUILD = BUILD=$(BUILD)/asan SANITIZE=address,undefined LDFLAGS='$(LDFLAGS) $(STATIC_RUNTIMES)'
-TSAN_BUILD = BUILD=$(BUILD)/tsan SANITIZE=thread
+TSAN_BUILD = BUILD=$(BUILD)/tsan SANITIZE=thread FOLDERS='$(filter-out tools,$(FOLDERS))'
 FUZZ_BUILD = BUILD=$(BUILD)/fuzz SANITIZE=fuzzer-no-link,address,undefined CC=clang
 RUN_TEST := $(if $(SANITIZE),scripts/sanitized)
 
@@ -105,10 +104,13 @@ do-test-unit do-test-model do-test-mount do-test-fuzz do-fuzz:
 $(TEST_RUNS): %.run: %
 	$(RUN_TEST) timeout --foreground --verbose $(TEST_SECONDS) $<
 
+# $(call mount_tests,BALEFS) FILE...
+mount_tests = BALEFS='$(abspath $(1))' TEST_BIN='$(abspath $(BUILD)/tests/mount)' \
+	$(RUN_TEST) scripts/mount-tests $(BATS_FLAGS)
+
 # Each file runs in a mount namespace of its own, so several can run at once.
 $(BATS_RUNS): %.run: % $(BUILD)/balefs $(MOUNT_HELPERS)
-	@BALEFS='$(BALEFS)' TEST_BIN='$(abspath $(BUILD)/tests/mount)' \
-		$(RUN_TEST) scripts/mount-tests $(BATS_FLAGS) $<
+	@$(call mount_tests,$(BALEFS)) $<
 
 do-torture: $(BUILD)/tests/model/crash_test
 	BALEFS_CRASH_POINTS=$(CRASH_POINTS) $(RUN_TEST) $<

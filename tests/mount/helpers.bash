@@ -112,8 +112,10 @@ is_mounted() {
     findmnt --noheadings --mountpoint "${1:-$MNT}" >/dev/null
 }
 
+# The mount table comes first only because it is much cheaper to ask.
 daemon_is_up_or_gone() {
-    balefs status "$MNT" &>/dev/null || has_ended "$DAEMON"
+    has_ended "$DAEMON" ||
+        { grep -q fuse.balefs "/proc/$DAEMON/mountinfo" && balefs status "$MNT" &>/dev/null; }
 }
 
 # mount_store [OPTIONS]: serves $STORE at $MNT from a child process, whose id is $DAEMON.
@@ -148,7 +150,7 @@ remount_store() {
 
 # Leaves a dead mount point.
 kill_daemon() {
-    kill -KILL "$DAEMON"
+    kill "-${KILL_SIGNAL:-KILL}" "$DAEMON" # `make coverage` has its own
     await_killed_daemon
 }
 
