@@ -4,8 +4,10 @@ import json
 import os
 import subprocess
 import time
+from pathlib import Path
 
 BALEFS = os.environ["BALEFS"]
+PROJECT = Path(__file__).resolve().parents[2]
 PATIENCE_SECONDS = 180
 
 
@@ -22,6 +24,19 @@ def report(command, path):
 
 def mount(store, mountpoint, options="pack_after=1s"):
     balefs("mount", store, mountpoint, "-o", options)
+
+
+def recipe(heading, number, root):
+    """A code block of docs/recipes.md, with `root` in place of /srv."""
+    command = [PROJECT / "tests/support/recipe", heading, str(number), root]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def follow(heading, number, root):
+    script = 'balefs() { "$BALEFS" "$@"; }\n' + recipe(heading, number, root)
+    subprocess.run(
+        ["sh", "-ec", script], check=True, stdout=subprocess.DEVNULL, timeout=PATIENCE_SECONDS
+    )
 
 
 def release(mountpoint):

@@ -16,11 +16,12 @@ import session
 from driver import release
 
 TESTS = sorted(path.stem.removesuffix("_test") for path in Path(__file__).parent.glob("*_test.py"))
+ONLY_BY_NAME = {"flink"}  # a second JVM, and a large download
 
 
 def steps_of(name):
     with tempfile.TemporaryDirectory(prefix="balefs-interop.") as scratch:
-        home, mountpoint = Path(scratch, "home"), Path(scratch, "mount")
+        home, mountpoint = Path(scratch, "home"), Path(scratch, "events")
         home.mkdir()
         mountpoint.mkdir()
         try:
@@ -53,7 +54,7 @@ def main():
         raise SystemExit(f"the scenarios are: {' '.join(TESTS)}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it unmounts and cleans up
     with session.cleanup:
-        return 1 if run(sys.argv[1:] or TESTS) else 0
+        return 1 if run(sys.argv[1:] or sorted(set(TESTS) - ONLY_BY_NAME)) else 0
 
 
 if __name__ == "__main__":

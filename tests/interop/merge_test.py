@@ -13,7 +13,7 @@ import pyarrow.csv
 import pyarrow.dataset
 import pyarrow.json
 import pyarrow.parquet
-from driver import BALEFS, PATIENCE_SECONDS, mount
+from driver import BALEFS, PATIENCE_SECONDS, balefs, mount
 from pyarrow.parquet import encryption
 from session import spark_session
 
@@ -374,3 +374,6 @@ def scenario(home, mountpoint):
     yield "JSON Lines and text have the same rows, plain and in gzip and zstd"
     check_bad_files(mountpoint / "bad")
     yield "corrupt, truncated and encrypted Parquet is named and left"
+    balefs("umount", mountpoint)
+    balefs("fsck", home / "store")
+    yield "the store is sound"
