@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "fs/attributes.h"
+#include "fs/loan.h"
 
 static int get_regular(struct volume *volume, uint64_t number, struct inode *inode)
 {
@@ -44,7 +45,8 @@ static ssize_t plan_reads(struct volume *volume, uint64_t number, uint8_t *data,
     return buffer_error(reads) ? -ENOMEM : (ssize_t)(end - offset);
 }
 
-ssize_t volume_read(struct volume *volume, uint64_t inode, void *data, size_t size, uint64_t offset)
+/* The loan may be NULL. */
+static ssize_t read_bytes(struct volume *volume, uint64_t inode, void *data, size_t size, uint64_t offset, struct loan *loan)
 {
     struct buffer reads = {0};
     uint64_t damaged = 0;
@@ -56,7 +58,7 @@ ssize_t volume_read(struct volume *volume, uint64_t inode, void *data, size_t si
     mutex_unlock(&volume->lock);
     for (size_t i = 0; result > 0 && i < BUFFER_COUNT(&reads, struct content_read); i++) {
         const struct content_read *read = &BUFFER_ITEMS(&reads, struct content_read)[i];
-        int err = reader_read(volume->reader, read);
+        int err = loan && read->size == (size_t)result ? reader_borrow(volume->reader, read, &loan->block, &loan->bytes) : reader_read(volume->reader, read);
 
         if (err)
             result = err == -ENOMEM ? err : -EIO;
@@ -68,6 +70,18 @@ ssize_t volume_read(struct volume *volume, uint64_t inode, void *data, size_t si
     if (damaged)
         (void)volume_note_damage(volume, damaged, DAMAGE_FOUND); /* or the next read does */
     return result;
+}
+
+ssize_t volume_read(struct volume *volume, uint64_t inode, void *data, size_t size, uint64_t offset)
+{
+    return read_bytes(volume, inode, data, size, offset, NULL);
+}
+
+ssize_t volume_borrow(struct volume *volume, uint64_t inode, void *room, size_t size,
+                      uint64_t offset, struct loan *loan)
+{
+    *loan = (struct loan){.bytes = room};
+    return read_bytes(volume, inode, room, size, offset, loan);
 }
 
 /* Moves *offset on by a bounded number of extents. Returns 1 if that was not enough. */

@@ -37,7 +37,7 @@ struct cached *cached_create(uint64_t container, uint32_t offset, size_t size)
 
     if (block)
         *block = (struct cached){
-            .container = container, .offset = offset, .references = 1, .size = size};
+            .container = container, .offset = offset, .references = 1, .size = size, .data = block->room};
     return block;
 }
 

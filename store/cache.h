@@ -16,7 +16,8 @@ struct cached {
     uint32_t offset;
     _Atomic uint32_t references;
     size_t size;
-    uint8_t data[];
+    uint8_t *data; /* in the room */
+    uint8_t room[];
 };
 
 /* Both return NULL when out of memory. */

@@ -133,7 +133,7 @@ static int read_log_content(struct reader *reader, const struct location *locati
     return err ? err : check_log_content(reader, location, out);
 }
 
-/* Both loaders leave in *out what the caller releases, even on failure. */
+/* The loaders leave in *out what the caller releases, even on failure. */
 static int load_from_log(struct reader *reader, const struct location *location,
                          struct cached **out)
 {
@@ -147,44 +147,66 @@ static int load_from_segment(struct reader *reader, const struct location *locat
     if (location->block_size > sizeof(struct disk_block) + BLOCK_MAX_SIZE)
         return -EUCLEAN;
     struct block_place place = {reader->store->id, location->container, location->offset};
-    uint8_t *stored = malloc(max_u64(location->block_size, 1));
-    struct slice block = slice_of(stored, location->block_size);
-    int err = stored ? read_raw(reader, location, stored, block.size) : -ENOMEM;
+    struct cached *stored =
+        cached_create(location->container, location->offset, location->block_size);
+
+    if (!stored)
+        return -ENOMEM;
+    struct slice block = slice_of(stored->data, stored->size);
+    int err = read_raw(reader, location, stored->data, stored->size);
     int size = err ? err : block_check(block, place);
 
+    if (size >= 0 && block.size == sizeof(struct disk_block) + (size_t)size) { /* it is raw */
+        stored->data += sizeof(struct disk_block);
+        stored->size = (size_t)size;
+        *out = stored;
+        return 0;
+    }
     if (size >= 0) {
         *out = cached_create(location->container, location->offset, (size_t)size);
         size = *out ? block_expand(block, (*out)->data) : -ENOMEM;
     }
-    free(stored);
+    cached_release(stored);
     return size;
 }
 
-static int read_through_cache(struct reader *reader, const struct content_read *read)
+static int find_or_load(struct reader *reader, const struct content_read *read, struct cached **out)
 {
     const struct location *location = &read->location;
-    struct cached *block = cache_find(reader->cache, location->container, location->offset);
-    size_t start = (size_t)location->offset_in_block + read->offset;
-    int err = 0;
 
-    if (!block) {
-        err = container_is_segment(location->container)
-                  ? load_from_segment(reader, location, &block)
-                  : load_from_log(reader, location, &block);
-        /* A block that is read whole is not asked for again: the kernel now caches it. */
-        if (!err && block && read->size < block->size)
-            cache_insert(reader->cache, block);
-    }
-    if (!err && (!block || start + read->size > block->size))
-        err = -EUCLEAN;
-    if (!err)
-        memcpy(read->out, block->data + start, read->size);
-    /* Nor is one of a large file that a stream has come to the end of. */
-    if (!err && location->size == block->size && read->size >= STREAM_READ &&
+    *out = cache_find(reader->cache, location->container, location->offset);
+    if (*out)
+        return 0;
+    int err = container_is_segment(location->container) ? load_from_segment(reader, location, out)
+                                                        : load_from_log(reader, location, out);
+
+    /* A block that is read whole is not asked for again: the kernel now caches it. */
+    if (!err && *out && read->size < (*out)->size)
+        cache_insert(reader->cache, *out);
+    return err;
+}
+
+static bool is_in_content(const struct content_read *read)
+{
+    return (uint64_t)read->offset + read->size <= read->location.size;
+}
+
+int reader_borrow(struct reader *reader, const struct content_read *read, struct cached **out,
+                  const void **bytes)
+{
+    size_t start = (size_t)read->location.offset_in_block + read->offset;
+    struct cached *block = NULL;
+    int err = is_in_content(read) ? find_or_load(reader, read, &block) : -EUCLEAN;
+
+    *out = block;
+    if (err || !block || start + read->size > block->size)
+        return failed(reader, &read->location, err ? err : -EUCLEAN);
+    *bytes = block->data + start;
+    /* Nor is a large file's block asked for again, once a stream has come to its end. */
+    if (read->location.size == block->size && read->size >= STREAM_READ &&
         start + read->size == block->size)
         cache_drop(reader->cache, block);
-    cached_release(block);
-    return err;
+    return 0;
 }
 
 static bool is_whole_log_content(const struct content_read *read)
@@ -195,15 +217,19 @@ static bool is_whole_log_content(const struct content_read *read)
 
 int reader_read(struct reader *reader, const struct content_read *read)
 {
-    int err;
+    if (is_whole_log_content(read)) {
+        int err = read_log_content(reader, &read->location, read->out);
 
-    if ((uint64_t)read->offset + read->size > read->location.size)
-        err = -EUCLEAN;
-    else if (is_whole_log_content(read))
-        err = read_log_content(reader, &read->location, read->out);
-    else
-        err = read_through_cache(reader, read);
-    return err ? failed(reader, &read->location, err) : 0;
+        return err ? failed(reader, &read->location, err) : 0;
+    }
+    struct cached *block;
+    const void *bytes = NULL;
+    int err = reader_borrow(reader, read, &block, &bytes);
+
+    if (bytes)
+        memcpy(read->out, bytes, read->size);
+    cached_release(block);
+    return err;
 }
 
 /* The reads are whole contents of one log file. */

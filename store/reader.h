@@ -36,6 +36,11 @@ void reader_drain(struct reader *reader);
 
 int reader_read(struct reader *reader, const struct content_read *read);
 
+/* Points *bytes into a block, in place of filling read->out. The caller releases the block, even on
+ * failure, and may keep it after reader_leave(). */
+int reader_borrow(struct reader *reader, const struct content_read *read, struct cached **out,
+                  const void **bytes);
+
 /* Sets each result. It reorders the reads, and fetches those from the log in batches. */
 void reader_read_many(struct reader *reader, struct content_read *reads, size_t count);
 

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "fs/fuse/session.h"
+#include "fs/loan.h"
 
 #define INVALIDATION_PATIENCE (50 * MILLISECOND)
 
@@ -27,14 +28,16 @@ static void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t off
     prefetcher_note_read(mount->prefetcher, inode, (uint64_t)offset, size);
     char small[128 * KIB]; /* the kernel's usual read-ahead */
     char *data = size <= sizeof small ? small : malloc(size);
+    struct loan loan = {0};
     ssize_t got =
-        data ? volume_read(volume_of(request), inode, data, size, (uint64_t)offset) : -ENOMEM;
+        data ? volume_borrow(volume_of(request), inode, data, size, (uint64_t)offset, &loan) : -ENOMEM;
 
     (void)file;
     if (got < 0)
         reply_status(request, (int)got);
     else
-        sent(fuse_reply_buf(request, data, (size_t)got));
+        sent(fuse_reply_buf(request, loan.bytes, (size_t)got));
+    cached_release(loan.block);
     if (data != small)
         free(data);
 }
