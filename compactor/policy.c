@@ -111,7 +111,7 @@ struct policy policy_defaults(void)
         .segment_size = 256 * MIB,
         .dead_percent = 25,
         .level = 3,
-        .block_size = 32 * KIB,
+        .block_size = 16 * KIB,
         .archive_level = ARCHIVE_LEVEL_DEFAULT,
         .merge_keep = DAY,
         .merge_grace = 600 * SECOND,

@@ -46,7 +46,8 @@ static ssize_t plan_reads(struct volume *volume, uint64_t number, uint8_t *data,
 }
 
 /* The loan may be NULL. */
-static ssize_t read_bytes(struct volume *volume, uint64_t inode, void *data, size_t size, uint64_t offset, struct loan *loan)
+static ssize_t read_bytes(struct volume *volume, uint64_t inode, void *data, size_t size,
+                          uint64_t offset, struct loan *loan)
 {
     struct buffer reads = {0};
     uint64_t damaged = 0;
@@ -58,7 +59,9 @@ static ssize_t read_bytes(struct volume *volume, uint64_t inode, void *data, siz
     mutex_unlock(&volume->lock);
     for (size_t i = 0; result > 0 && i < BUFFER_COUNT(&reads, struct content_read); i++) {
         const struct content_read *read = &BUFFER_ITEMS(&reads, struct content_read)[i];
-        int err = loan && read->size == (size_t)result ? reader_borrow(volume->reader, read, &loan->block, &loan->bytes) : reader_read(volume->reader, read);
+        int err = loan && read->size == (size_t)result
+                      ? reader_borrow(volume->reader, read, &loan->block, &loan->bytes)
+                      : reader_read(volume->reader, read);
 
         if (err)
             result = err == -ENOMEM ? err : -EIO;

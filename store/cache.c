@@ -36,8 +36,11 @@ struct cached *cached_create(uint64_t container, uint32_t offset, size_t size)
     struct cached *block = malloc(sizeof *block + size);
 
     if (block)
-        *block = (struct cached){
-            .container = container, .offset = offset, .references = 1, .size = size, .data = block->room};
+        *block = (struct cached){.container = container,
+                                 .offset = offset,
+                                 .references = 1,
+                                 .size = size,
+                                 .data = block->room};
     return block;
 }
 

@@ -30,7 +30,8 @@ static void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t off
     char *data = size <= sizeof small ? small : malloc(size);
     struct loan loan = {0};
     ssize_t got =
-        data ? volume_borrow(volume_of(request), inode, data, size, (uint64_t)offset, &loan) : -ENOMEM;
+        data ? volume_borrow(volume_of(request), inode, data, size, (uint64_t)offset, &loan)
+             : -ENOMEM;
 
     (void)file;
     if (got < 0)
