@@ -1,8 +1,16 @@
 #!/usr/bin/env bats
 # A store written by a release opens, whole, in every later one. scripts/sample-store made these.
 # bats file_tags=root
+# shellcheck disable=SC2030,SC2031 # a test and its teardown share a process
 
 load helpers
+
+teardown() {
+    local failed=0
+    end_test || failed=1
+    [[ -z ${HAS_REMOTES:-} ]] || umount --lazy /var/local
+    return "$failed"
+}
 
 unpack() {
     tar -xzf "$BATS_TEST_DIRNAME/released/format-$1.tar.gz"
@@ -36,4 +44,36 @@ reads_as_written() {
     balefs rebuild "$STORE"
     balefs compact "$STORE" --full
     reads_as_written
+}
+
+# Its URLs are under /var/local. Only this file's mount namespace sees what is laid there.
+unpack_with_remotes() {
+    unpack "$1-remote"
+    mount --bind remotes /var/local
+    HAS_REMOTES=1
+}
+
+@test "a store of format 1 reads what it offloaded, and goes on publishing and backing up" {
+    unpack_with_remotes 1
+    balefs fsck "$STORE"
+    reads_as_written
+    status_is '.remote_role == "guest" and .offloaded_bytes > 0'
+    unmount_store
+    rm -r "$STORE/cache"
+    reads_as_written
+    balefs remote set "$MNT" file:///var/local/tier --take-over
+    report_is '.published' remote sync "$MNT"
+    report_is '.published' backup "$MNT" file:///var/local/backup --take-over
+}
+
+@test "a remote and a backup of format 1 are restored, and mount as replicas" {
+    unpack_with_remotes 1
+    STORE=file:///var/local/tier mount_store "ro,cache_dir=$WORK/cache,state=1"
+    unchanged "$MNT" first-state
+    unmount_store
+    STORE=$WORK/restored
+    balefs remote restore file:///var/local/backup "$STORE"
+    mount_store
+    unchanged "$MNT" published
+    unchanged "$MNT/.snapshots/before" snapshot
 }
