@@ -89,6 +89,18 @@ static void a_new_cause_clears_the_old_hint(void **state)
     assert_string_equal(problem.hint, "");
 }
 
+static void percent_escapes_are_decoded_unless_they_are_broken_or_a_nul(void **state)
+{
+    char good[] = "a%2Fb%c3%a9%2541";
+    char bad[][8] = {"%", "a%4", "%4g", "a%00b"};
+
+    (void)state;
+    assert_true(text_percent_decode(good));
+    assert_string_equal(good, "a/b\xc3\xa9%41");
+    for (size_t i = 0; i < COUNT_OF(bad); i++)
+        assert_false(text_percent_decode(bad[i]));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -97,6 +109,7 @@ int main(void)
         cmocka_unit_test(what_does_not_fit_is_cut_between_characters),
         cmocka_unit_test(a_name_cannot_start_a_new_line_in_the_log),
         cmocka_unit_test(a_new_cause_clears_the_old_hint),
+        cmocka_unit_test(percent_escapes_are_decoded_unless_they_are_broken_or_a_nul),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,6 +2,9 @@
 #include <stdlib.h>
 
 #include "compactor/policies.h"
+#include "fs/core.h"
+#include "meta/rules.h"
+#include "tests/support/checkup.h"
 #include "tests/support/fixture.h"
 #include "tests/support/testing.h"
 
@@ -219,6 +222,28 @@ static void files_are_packed_by_the_policy_of_their_directory(void **state)
     fixture_free(&fixture);
 }
 
+static void only_so_many_directories_have_a_policy_and_no_file_has(void **state)
+{
+    struct fixture fixture = checkup_fixture();
+
+    (void)state;
+    for (unsigned i = 1; i < POLICY_MAX_DIRECTORIES; i++) { /* the root always counts */
+        uint64_t directory = fixture_mkdir(&fixture, numbered("d", i));
+
+        assert_int_equal(transaction_begin(fixture.volume, TRANSACTION_UPKEEP), 0);
+        assert_int_equal(transaction_end(fixture.volume,
+                                         rule_put(fixture.volume->meta, directory, "level", "1")),
+                         0);
+    }
+    fixture_mkdir(&fixture, "more");
+    fixture_put(&fixture, "file", 1);
+    assert_int_equal(fixture_try_policy(&fixture, "file", "level=2"), -ENOTDIR);
+    assert_int_equal(fixture_try_policy(&fixture, "more", "level=2"), -E2BIG);
+    fixture_set_policy(&fixture, "d00001", "level");
+    assert_int_equal(fixture_try_policy(&fixture, "more", "level=2"), 0);
+    fixture_free(&fixture);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -230,6 +255,7 @@ int main(void)
         cmocka_unit_test(a_change_is_all_or_nothing),
         cmocka_unit_test(each_trigger_packs_only_its_own_directory),
         cmocka_unit_test(files_are_packed_by_the_policy_of_their_directory),
+        cmocka_unit_test(only_so_many_directories_have_a_policy_and_no_file_has),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

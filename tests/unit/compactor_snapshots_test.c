@@ -2,7 +2,9 @@
 #include <stdio.h>
 #include <sys/xattr.h>
 
+#include "compactor/still_view.h"
 #include "fs/core.h"
+#include "fs/paths.h"
 #include "meta/history.h"
 #include "tests/support/fixture.h"
 #include "tests/support/testing.h"
@@ -220,6 +222,76 @@ static void automatic_ones_come_and_go_and_leave_the_others(void **state)
     }
 }
 
+static void a_still_view_goes_when_it_is_closed_or_after_a_crash(void **state)
+{
+    struct fixture fixture = fixture_create();
+    uint64_t file = fixture_put(&fixture, "f", 100);
+    struct still_view closed;
+    struct still_view left;
+    struct stat st;
+
+    (void)state;
+    fixture_snapshot(&fixture, "kept");
+    assert_int_equal(still_view_open(fixture.compactor, &closed), 0);
+    assert_int_equal(still_view_open(fixture.compactor, &left), 0);
+    assert_int_equal(try_snapshot(&fixture, STILL_VIEW_PREFIX "mine"), -EINVAL);
+    assert_int_equal(fixture_unlink(&fixture, "f"), 0);
+    still_view_close(fixture.compactor, &closed);
+    assert_int_equal(volume_getattr(fixture.volume, inode_in_view(closed.view, file), &st),
+                     -ESTALE);
+    assert_int_equal(volume_getattr(fixture.volume, inode_in_view(left.view, file), &st), 0);
+    fixture_kill(&fixture);
+    fixture_open(&fixture);
+    fixture_step(&fixture, 0);
+    assert_int_equal(fixture_stat(&fixture, SNAPSHOT_DIRECTORY).st_size, 1);
+    assert_int_equal(fixture_read(&fixture, SNAPSHOT_DIRECTORY "/kept/f"), 0);
+    fixture_free(&fixture);
+}
+
+static void inode_numbers_that_are_still_in_use_are_not_given_to_a_new_snapshot(void **state)
+{
+    struct fixture fixture = fixture_create();
+    struct stat pinned;
+
+    (void)state;
+    fixture_snapshot(&fixture, "deleted");
+    fixture_snapshot(&fixture, "kept");
+    assert_int_equal(volume_lookup(fixture.volume, SNAPSHOT_INDEX_INODE, "deleted", &pinned), 0);
+    fixture_drop_snapshot(&fixture, "deleted");
+    assert_int_equal(transaction_begin(fixture.volume, TRANSACTION_UPKEEP), 0);
+    fixture.volume->meta->totals.epoch = VIEW_INDEX - 1; /* the first view comes round again */
+    assert_int_equal(transaction_end(fixture.volume, 0), 0);
+    fixture_snapshot(&fixture, "new");
+    assert_int_equal(view_of(fixture_inode(&fixture, SNAPSHOT_DIRECTORY "/new")), 3);
+    assert_int_equal(volume_getattr(fixture.volume, pinned.st_ino, &pinned), -ESTALE);
+    fixture_free(&fixture);
+}
+
+static void a_path_is_found_in_a_snapshot_and_only_with_enough_patience(void **state)
+{
+    static const char wanted[] = "/" SNAPSHOT_DIRECTORY "/s/d/b";
+    struct fixture fixture = fixture_create();
+    struct buffer path = {0};
+
+    (void)state;
+    fixture_mkdir(&fixture, "d");
+    fixture_put(&fixture, "d/a", 1);
+    uint64_t file = fixture_put(&fixture, "d/b", 1);
+
+    fixture_snapshot(&fixture, "s");
+    assert_int_equal(volume_path_of(fixture.volume, file, 2, &path), -ENOENT);
+    assert_int_equal(volume_path_of(fixture.volume, file, 3, &path), 0);
+    assert_string_equal(path.data, "/d/b");
+    buffer_clear(&path);
+    assert_int_equal(fixture_unlink(&fixture, "d/b"), 0);
+    assert_int_equal(volume_path_of(fixture.volume, file, 100, &path), -ENOENT);
+    assert_int_equal(volume_path_of(fixture.volume, fixture_inode(&fixture, wanted), 100, &path),
+                     0);
+    assert_string_equal(path.data, wanted);
+    buffer_free(&path);
+    fixture_free(&fixture);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -230,6 +302,9 @@ int main(void)
         cmocka_unit_test(history_keeps_only_the_versions_that_a_snapshot_sees),
         cmocka_unit_test(it_tells_what_holds_deleted_data),
         cmocka_unit_test(automatic_ones_come_and_go_and_leave_the_others),
+        cmocka_unit_test(a_still_view_goes_when_it_is_closed_or_after_a_crash),
+        cmocka_unit_test(inode_numbers_that_are_still_in_use_are_not_given_to_a_new_snapshot),
+        cmocka_unit_test(a_path_is_found_in_a_snapshot_and_only_with_enough_patience),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

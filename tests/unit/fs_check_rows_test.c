@@ -3,6 +3,7 @@
 #include "fs/check/tally.h"
 #include "fs/core.h"
 #include "meta/instants.h"
+#include "meta/merges.h"
 #include "meta/names.h"
 #include "meta/numbers.h"
 #include "meta/pending.h"
@@ -423,6 +424,20 @@ static void a_mount_refuses_a_counter_that_is_used_or_out_of_range(void **state)
     }
 }
 
+static void a_merge_without_its_originals_and_wrong_counts_of_instants_are_mended(void **state)
+{
+    struct sample s = begin_harm();
+    struct timeline_state timeline;
+
+    (void)state;
+    expect_no_loss(&s, merge_put(s.meta, &(struct merge){s.b.number, .directory = s.a.number}),
+                   "cannot be undone");
+    s = begin_harm();
+    assert_int_equal(timeline_get_state(s.meta, &timeline), 0);
+    timeline.requested++;
+    expect_no_loss(&s, timeline_put_state(s.meta, &timeline), "the timeline's counts");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -443,6 +458,7 @@ int main(void)
         cmocka_unit_test(an_unlinked_file_that_no_one_would_reap_is_listed_again),
         cmocka_unit_test(a_tally_holds_sparse_ids_and_large_counts),
         cmocka_unit_test(a_mount_refuses_a_counter_that_is_used_or_out_of_range),
+        cmocka_unit_test(a_merge_without_its_originals_and_wrong_counts_of_instants_are_mended),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
