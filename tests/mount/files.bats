@@ -17,7 +17,7 @@ edit() (
     echo replaced >sizes/text-131072
     mv sizes/text-4095 sizes/text-4097
     mv names deep/deep/
-    ln sizes/text-32768 second-name
+    ln sizes/text-16384 second-name
     echo 'through the second name' >>second-name
     ln -s deep/deep shortcut
     rm private sizes/text-1048576 dangling

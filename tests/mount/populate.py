@@ -11,7 +11,7 @@ import sys
 
 KIB = 1024
 MIB = 1024 * KIB
-BOUNDARIES = (4 * KIB, 32 * KIB, 128 * KIB, MIB)  # a page, a block, a request, a content id
+BOUNDARIES = (4 * KIB, 16 * KIB, 128 * KIB, MIB)  # a page, a block, a request, a content id
 ODD_NAMES = (b"a b", b"-rf", b"new\nline", b'q"\\', b"\xff\xfe", "żółw".encode(), b"n" * 255)
 
 
@@ -36,7 +36,7 @@ def make_variety(directory: str) -> None:
     text = events(rng, MIB + 1)
     for size in (0, 1, *(boundary + step for boundary in BOUNDARIES for step in (-1, 0, 1))):
         (sizes / f"text-{size}").write_bytes(text[len(text) - size :])
-    for size in (1, 32 * KIB + 1, 2 * MIB + 1):
+    for size in (1, 16 * KIB + 1, 2 * MIB + 1):
         (sizes / f"noise-{size}").write_bytes(rng.randbytes(size))
     for name in ODD_NAMES:
         (root / "names" / os.fsdecode(name)).write_bytes(name)

@@ -107,6 +107,7 @@ static void files_are_laid_out_by_where_they_are_when_packed(void **state)
     char name[] = "a/";
 
     (void)state;
+    fixture.policy.block_size = 32 * KIB;
     fixture.config.cache_size = 70 * KIB; /* two blocks, so that only name order reads each once */
     fixture_open(&fixture);
     for (name[0] = 'a'; name[0] < 'a' + DIRECTORIES; name[0]++)
@@ -130,10 +131,12 @@ static void files_are_laid_out_by_where_they_are_when_packed(void **state)
 static void a_merge_copies_blocks_that_are_in_order_and_sorts_the_rest(void **state)
 {
     enum { PACKS = 8, FILES = 100, MIXED = 40, SIZE = 1000 };
-    struct fixture fixture = fixture_create();
+    struct fixture fixture = fixture_plan();
     char name[] = "a/";
 
     (void)state;
+    fixture.policy.block_size = 32 * KIB;
+    fixture_open(&fixture);
     fixture_mkdir(&fixture, "mixed");
     for (unsigned pack = 0; pack < PACKS; pack++, name[0]++) {
         fixture_mkdir(&fixture, (char[]){name[0], 0});
