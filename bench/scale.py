@@ -1,6 +1,7 @@
 """The parts that grow one store and measure it at several sizes. docs/scale.md has the method."""
 
 import argparse
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -152,6 +153,7 @@ class Growth:
         self.find_all()
 
         store.restart()
+        run("cat", store.backing / "meta/data.mdb", output=subprocess.DEVNULL)
         figures["lookup"] = self.lookup_rate()
         figures["create"] = self.add(self.probe).rate
         figures["memory"] = store.memory.own
@@ -195,7 +197,7 @@ def at_most(limit: float) -> Check:
 ROWS: list[tuple[str, str, Callable[[float], str], str, Check | None]] = [
     ("segments", "segments", count, "", None),
     ("create", "create, 8 writers", per_second, "within 2x", within_2x),
-    ("lookup", "lookup, new mount", per_second, "within 2x", within_2x),
+    ("lookup", "lookup, new mount, LMDB in memory", per_second, "within 2x", within_2x),
     ("cold_lookup", "lookup, page cache dropped", per_second, "within 2x", within_2x),
     ("memory", "daemon's own memory, peak", mebibytes, "512 MiB", at_most(512 * MIB)),
     ("lmdb", "LMDB, bytes a file", count, "220", at_most(220)),
