@@ -5,27 +5,28 @@
 
 enum { LONGEST_WORD = 32, MOST_EDITS = 2 };
 
-/* Levenshtein's, a row at a time. */
+/* Levenshtein's, with a swap of two neighbours as one edit. */
 static size_t edit_distance(const char *a, const char *b)
 {
-    size_t row[LONGEST_WORD + 1];
+    size_t edits[LONGEST_WORD + 1][LONGEST_WORD + 1]; /* between the starts of those lengths */
+    size_t height = strlen(a);
     size_t width = strlen(b);
 
-    if (width > LONGEST_WORD || strlen(a) > LONGEST_WORD)
+    if (width > LONGEST_WORD || height > LONGEST_WORD)
         return SIZE_MAX;
-    for (size_t j = 0; j <= width; j++)
-        row[j] = j;
-    for (; *a; a++) {
-        size_t diagonal = row[0]++;
+    for (size_t i = 0; i <= height; i++) {
+        for (size_t j = 0; j <= width; j++) {
+            size_t least = i + j;
 
-        for (size_t j = 1; j <= width; j++) {
-            size_t replaced = diagonal + (*a != b[j - 1]);
-
-            diagonal = row[j];
-            row[j] = min_u64(replaced, min_u64(row[j], row[j - 1]) + 1);
+            if (i && j)
+                least = min_u64(edits[i - 1][j - 1] + (a[i - 1] != b[j - 1]),
+                                min_u64(edits[i - 1][j], edits[i][j - 1]) + 1);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                least = min_u64(least, edits[i - 2][j - 2] + 1);
+            edits[i][j] = least;
         }
     }
-    return row[width];
+    return edits[height][width];
 }
 
 void spelling_offer(struct spelling *spelling, const char *word)
@@ -41,4 +42,13 @@ void spelling_offer(struct spelling *spelling, const char *word)
         spelling->closest = word;
         spelling->distance = distance;
     }
+}
+
+void spelling_hint(const struct spelling *spelling, const char *plural, struct problem *problem)
+{
+    if (spelling->closest)
+        problem_hint(problem, "did you mean '%s'? The %s are %s", spelling->closest, plural,
+                     spelling->offered);
+    else
+        problem_hint(problem, "the %s are %s", plural, spelling->offered);
 }

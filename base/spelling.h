@@ -4,6 +4,8 @@
 
 #include <stddef.h>
 
+#include "base/report.h"
+
 /* Set typed and zero the rest, then offer each valid word. */
 struct spelling {
     const char *typed;
@@ -13,5 +15,9 @@ struct spelling {
 };
 
 void spelling_offer(struct spelling *spelling, const char *word);
+
+/* Sets the hint to the closest word, if there is one, and to all of them. `plural` says what they
+ * are, such as "keys". */
+void spelling_hint(const struct spelling *spelling, const char *plural, struct problem *problem);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/setting.h"
 #include "base/spelling.h"
 #include "base/text.h"
 
@@ -154,4 +155,34 @@ const char *arguments_value(const struct arguments *arguments, const char *name,
 
     return index < BUFFER_COUNT(values, const char *) ? BUFFER_ITEMS(values, const char *)[index]
                                                       : NULL;
+}
+
+int arguments_number(const struct arguments *arguments, const struct setting *setting,
+                     uint64_t *out, struct problem *problem)
+{
+    const char *typed = arguments_value(arguments, setting->name + strlen("--"), 0);
+
+    return typed ? setting_parse(setting, typed, out, problem) : 0;
+}
+
+int arguments_lone_id(const struct arguments *arguments, const char *name, const char *companion,
+                      uint64_t *id, struct problem *problem)
+{
+    char option[32];
+    struct setting setting = {text_format(option, sizeof option, "--%s", name), SETTING_COUNT, 1,
+                              INT64_MAX};
+
+    for (const struct option_spec *other = arguments->syntax->options; other->name; other++) {
+        if (!arguments_has(arguments, other->name) || !strcmp(other->name, name) ||
+            !strcmp(other->name, "json") || (companion && !strcmp(other->name, companion)))
+            continue;
+        problem_set(problem, -EINVAL, "%s cannot be used with --%s", option, other->name);
+        problem_hint(problem, "the instant has its own trees and settings; give only its id");
+        return -EINVAL;
+    }
+    int err = arguments_number(arguments, &setting, id, problem);
+
+    if (err)
+        problem_hint(problem, "give the number of an instant, as 'balefs timeline' shows it");
+    return err;
 }

@@ -55,4 +55,15 @@ static inline bool arguments_has(const struct arguments *arguments, const char *
     return arguments_value(arguments, name, 0) != NULL;
 }
 
+struct setting;
+
+/* Reads the option that the setting names, as "--name". If it was not given, *out is untouched. */
+int arguments_number(const struct arguments *arguments, const struct setting *setting,
+                     uint64_t *out, struct problem *problem);
+
+/* Reads an option that names an instant, and so goes with no other but --json and the companion,
+ * which may be NULL. Returns 0 or -EINVAL. */
+int arguments_lone_id(const struct arguments *arguments, const char *name, const char *companion,
+                      uint64_t *id, struct problem *problem);
+
 #endif

@@ -125,12 +125,15 @@ static int run_command(const struct command *command, int count, char **words)
 static int refuse_command(const char *name)
 {
     struct spelling spelling = {.typed = name};
+    struct spelling option = {.typed = name};
 
+    spelling_offer(&option, "--help");
+    spelling_offer(&option, "--version");
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         spelling_offer(&spelling, commands[i]->name);
     cli_error("unknown %s '%s'", name[0] == '-' ? "option" : "command", name);
-    if (spelling.closest)
-        cli_hint("did you mean '%s'?", spelling.closest);
+    if (spelling.closest || option.closest)
+        cli_hint("did you mean '%s'?", spelling.closest ? spelling.closest : option.closest);
     cli_hint("the commands are %s; see 'balefs --help'", spelling.offered);
     return EXIT_USAGE;
 }

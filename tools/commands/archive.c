@@ -17,11 +17,10 @@ static int serve_archive(struct request *request)
 
 static int run_archive(const struct arguments *arguments)
 {
-    const char *typed_level = arguments_value(arguments, "level", 0);
     uint64_t level = 0;
     struct problem problem;
 
-    if (typed_level && setting_parse(&level_setting, typed_level, &level, &problem))
+    if (arguments_number(arguments, &level_setting, &level, &problem))
         return cli_refuse(&problem);
     json_t *fields = json_object();
 

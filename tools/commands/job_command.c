@@ -1,5 +1,4 @@
 /* The command's side of tools/commands/job.h. */
-#include "base/setting.h"
 #include "base/text.h"
 #include "tools/cli.h"
 #include "tools/commands/job.h"
@@ -101,25 +100,11 @@ static void print_cancelled(const json_t *result)
 static int add_instant(const struct arguments *arguments, const char *option, json_t **fields,
                        struct problem *problem)
 {
-    char name[16];
-    struct setting setting = {text_format(name, sizeof name, "--%s", option), SETTING_COUNT, 1,
-                              INT64_MAX};
     uint64_t id = 0;
+    int err = arguments_lone_id(arguments, option, NULL, &id, problem);
 
-    for (const struct option_spec *other = arguments->syntax->options; other->name; other++) {
-        if (!arguments_has(arguments, other->name) || !strcmp(other->name, option) ||
-            !strcmp(other->name, "json"))
-            continue;
-        problem_set(problem, -EINVAL, "%s cannot be used with --%s", name, other->name);
-        problem_hint(problem, "the instant keeps what it was scheduled with; give only its id");
-        return -EINVAL;
-    }
-    if (setting_parse(&setting, arguments_value(arguments, option, 0), &id, problem)) {
-        problem_hint(problem, "give the number that --schedule or 'balefs timeline' shows");
-        return -EINVAL;
-    }
     field_set_count(fields, option, id);
-    return 0;
+    return err;
 }
 
 static int fill_call(const struct arguments *arguments, struct call *call, struct problem *problem)

@@ -1,8 +1,6 @@
 /* balefs merge: many small data files into a few large ones. */
 #include "tools/commands/merge.h"
 
-#include "base/setting.h"
-#include "base/text.h"
 #include "compactor/merge/duckdb.h"
 #include "tools/cli.h"
 #include "tools/command.h"
@@ -134,20 +132,10 @@ static void print_settled(const json_t *result)
 static int add_instant(const struct arguments *arguments, const char *option, struct call *call,
                        struct problem *problem)
 {
-    char name[16];
-    struct setting setting = {text_format(name, sizeof name, "--%s", option), SETTING_COUNT, 1,
-                              INT64_MAX};
     uint64_t id = 0;
 
-    for (const struct option_spec *other = arguments->syntax->options; other->name; other++) {
-        if (arguments_has(arguments, other->name) && strcmp(other->name, option) != 0 &&
-            strcmp(other->name, "json") != 0 && strcmp(other->name, "dry-run") != 0)
-            return problem_set(problem, -EINVAL, "%s cannot be used with --%s", name, other->name);
-    }
-    if (setting_parse(&setting, arguments_value(arguments, option, 0), &id, problem)) {
-        problem_hint(problem, "give the number that the merge or 'balefs timeline' shows");
+    if (arguments_lone_id(arguments, option, "dry-run", &id, problem))
         return -EINVAL;
-    }
     field_set_count(&call->fields, option, id);
     call->print = print_settled;
     call->judge = NULL;

@@ -130,13 +130,12 @@ static int save_page(const char *path, const json_t *report, struct problem *pro
 static int run_scan(const struct arguments *arguments)
 {
     static const struct setting small_setting = {"--small", SETTING_SIZE, 1, 1024 * GIB};
-    const char *typed_small = arguments_value(arguments, "small", 0);
     const char *page = arguments_value(arguments, "html", 0);
     uint64_t small_size = MIB;
     struct problem problem;
     json_t *report = NULL;
 
-    if (typed_small && setting_parse(&small_setting, typed_small, &small_size, &problem))
+    if (arguments_number(arguments, &small_setting, &small_size, &problem))
         return cli_refuse(&problem);
     if (scan(arguments->operands[0], small_size, &report, &problem))
         return cli_fail(&problem);

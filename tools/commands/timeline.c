@@ -193,11 +193,10 @@ static void print_timeline(const json_t *result)
 static int run_timeline(const struct arguments *arguments)
 {
     static const struct setting limit_setting = {"--limit", SETTING_COUNT, 1, UINT32_MAX};
-    const char *typed_limit = arguments_value(arguments, "limit", 0);
     uint64_t limit = 0;
     struct problem problem;
 
-    if (typed_limit && setting_parse(&limit_setting, typed_limit, &limit, &problem))
+    if (arguments_number(arguments, &limit_setting, &limit, &problem))
         return cli_refuse(&problem);
     struct call call = {
         .command = "timeline", .fields = json_object(), .by_name = true, .print = print_timeline};

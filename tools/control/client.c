@@ -1,6 +1,5 @@
 #include "tools/control/client.h"
 
-#include <stdio.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -243,9 +242,8 @@ int client_report(const struct arguments *arguments, const struct call *call, co
     cli_erase_progress();
     if (!arguments_has(arguments, "json"))
         call->print(result);
-    else if (json_dumpf(result, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6)) ||
-             putchar('\n') == EOF)
-        return EXIT_FAILURE; /* cli_finish() says why */
+    else if (cli_print_json(json_incref((json_t *)result)))
+        return EXIT_FAILURE;
     return call->judge ? call->judge(result) : EXIT_SUCCESS;
 }
 

@@ -93,11 +93,7 @@ static int refuse_name(const char *name, struct problem *problem)
         spelling_offer(&spelling, flags[i].name);
     spelling_offer(&spelling, "defaults");
     problem_set(problem, -EINVAL, "unknown mount option '%s'", name);
-    if (spelling.closest)
-        problem_hint(problem, "did you mean '%s'? The options are %s", spelling.closest,
-                     spelling.offered);
-    else
-        problem_hint(problem, "the options are %s", spelling.offered);
+    spelling_hint(&spelling, "options", problem);
     return -EINVAL;
 }
 
