@@ -6,6 +6,8 @@
 #include "base/text.h"
 #include "tools/cli.h"
 
+enum { LABEL_WIDTH = 12 };
+
 struct unit_text summary_count(const json_t *result, const char *key)
 {
     return format_count(field_count(result, key));
@@ -53,7 +55,15 @@ void summary_row(const char *label, const char *format, ...)
     if (vsnprintf(value, sizeof value, format, arguments) < 0)
         value[0] = '\0';
     va_end(arguments);
-    cli_print("%-12s%s", label, value);
+    cli_print("%-*s%s", LABEL_WIDTH, label, value);
+}
+
+void summary_health(bool is_good, const char *text)
+{
+    char label[LABEL_WIDTH + 1];
+
+    cli_print_verdict(text_format(label, sizeof label, "%-*s", LABEL_WIDTH, "health"), is_good,
+                      text);
 }
 
 void summary_text_row(const char *label, const json_t *result, const char *key)
@@ -62,6 +72,33 @@ void summary_text_row(const char *label, const json_t *result, const char *key)
 
     if (*field_text(result, key, text, sizeof text))
         summary_row(label, "%s", text);
+}
+
+void summary_print_contents(const json_t *result)
+{
+    summary_row("contents", "%s and %s, held in %s",
+                summary_counted(result, "files", "file", "files").text,
+                summary_counted(result, "directories", "directory", "directories").text,
+                summary_counted(result, "backing_files", "backing file", "backing files").text);
+}
+
+void summary_print_backlog(const json_t *result)
+{
+    if (field_count(result, "pending_bytes"))
+        summary_row("backlog", "%s is pending; 'balefs compact' packs it now",
+                    summary_size(result, "pending_bytes").text);
+    else
+        summary_row("backlog", "none");
+}
+
+void summary_print_damage(const json_t *result)
+{
+    char text[128];
+
+    text_format(text, sizeof text, "damage in %s; unmount and run 'balefs fsck'",
+                summary_counted(result, "damaged_files", "backing file", "backing files").text);
+    if (field_count(result, "damaged_files"))
+        summary_health(false, text);
 }
 
 void summary_set_packed(struct request *request, const struct pack_result *packed)

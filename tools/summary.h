@@ -24,6 +24,14 @@ void summary_row(const char *label, const char *format, ...) __attribute__((form
 /* The same for a field that is text, unless it is empty. */
 void summary_text_row(const char *label, const json_t *result, const char *key);
 
+/* The line of health, in colour where that is welcome. */
+void summary_health(bool is_good, const char *text);
+
+/* Lines that status and info both have. The last prints nothing if there is no damage. */
+void summary_print_contents(const json_t *result);
+void summary_print_backlog(const json_t *result);
+void summary_print_damage(const json_t *result);
+
 /* Sets the request's result to the fields of packed, with "path" and "store". */
 void summary_set_packed(struct request *request, const struct pack_result *packed);
 

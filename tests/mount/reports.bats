@@ -3,6 +3,11 @@
 
 load helpers
 
+# on_terminal [NAME=VALUE]... COMMAND...
+on_terminal() {
+    SHELL=$BASH script -q -e -c "env -u NO_COLOR TERM=xterm ${*@Q}" /dev/null </dev/null
+}
+
 @test "status counts files, directories and bytes as they change" {
     mount_store pack_after=1h
     mkdir -p "$MNT/a/b"
@@ -63,6 +68,59 @@ load helpers
     matches "$(balefs info "$STORE:/events/00000.json")" '[.]seg'
 }
 
+@test "info gives each partition's figures in one call, and follows changes" {
+    partitions() {
+        balefs info "$MNT/t" --json "$@" |
+            jq -c '[.files, (.partitions[] | [.name, .files, .backing_files, .state])]'
+    }
+    mount_store pack_after=1h
+    land "$MNT/t/dt=1/hr=0" 3
+    land "$MNT/t/dt=2" 2 5
+    touch "$MNT/t/_SUCCESS"
+    equal "$(partitions)" '[6,["dt=1",3,1,"pending"],["dt=2",2,1,"pending"]]'
+    balefs archive "$MNT/t/dt=1"
+    ln "$MNT/t/dt=2/00000.json" "$MNT/t/link"
+    equal "$(partitions)" '[6,["dt=1",3,1,"archived"],["dt=2",2,1,"pending"]]'
+    : >"$MNT/t/link"
+    rm "$MNT/t/dt=2/00001.json"
+    equal "$(partitions)" '[5,["dt=1",3,1,"archived"],["dt=2",1,0,"empty"]]'
+    equal "$(partitions --summary)" '[5]'
+    matches "$(balefs info "$MNT/t")" 'backlog +none.*health +ok.* 3 +1 .*archived +dt=1'
+}
+
+@test "status and info name what is wrong, and the command that helps" {
+    make_store 2
+    mount_store pack_after=1h
+    status_is '.healthy and .backing_files == .log_files and .slows_writers == false'
+    matches "$(balefs status "$MNT")" "held in 1 backing file.*backlog.*'balefs compact'.*health +ok"
+    balefs compact "$MNT"
+    expect_damage
+    truncate -s 0 "$STORE"/segments/*
+    remount_store
+    not cat "$MNT/events/00000.json"
+    status_is '.healthy == false'
+    matches "$(balefs status "$MNT")" "health +damage in 1 backing file.*'balefs fsck'"
+    matches "$(balefs info "$MNT")" "health +damage.*damaged +events"
+}
+
+@test "health has a colour on a terminal, unless NO_COLOR or TERM says otherwise" {
+    make_store 1
+    matches "$(on_terminal "$BALEFS" status "$STORE")" $'health +\e\\[32mok'
+    [[ $(on_terminal NO_COLOR=1 "$BALEFS" status "$STORE") == *'health      ok'* ]]
+    [[ $(on_terminal TERM=dumb "$BALEFS" status "$STORE") == *'health      ok'* ]]
+    [[ $(balefs status "$STORE") != *$'\e'* ]]
+}
+
+@test "a mistyped command or option gets a suggestion" {
+    refused 2 "did you mean 'top'" tpo
+    refused 2 "did you mean 'umount'" unmount
+    refused 2 "did you mean '--version'" --verison
+    refused 2 "did you mean 'list'" snapshot lsit
+    refused 2 "did you mean '--summary'" info . --sumary
+    refused 2 "did you mean 'level'" policy set . levle=3
+    refused 2 "did you mean 'cache_size'" mount "$STORE" "$MNT" -o cachesize=1M
+}
+
 @test "offline reports write nothing" {
     make_store
     before=$(fingerprint "$STORE" | grep -v lock)
@@ -82,6 +140,8 @@ load helpers
         run -0 balefs "$command" "$MNT/$name"
         [[ $output != *$'\e'* ]]
     done
+    balefs info "$MNT" | grep -qF 'a"\\\x0a\x1b[31m\xff:'
+    equal "$(balefs info "$MNT" --json | jq -r '.partitions[0].name')" 'a"\\\x0a\x1b[31m\xff:'
     unmount_store
     info_is '.files == 1' "$STORE:/$name"
 }

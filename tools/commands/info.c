@@ -1,8 +1,13 @@
-/* balefs info: one file's or directory's state, place and ratio. */
+/* balefs info: one file's or directory's state, place and ratio, and those of its partitions. */
+#include "base/text.h"
 #include "fs/usage.h"
+#include "tools/cli.h"
 #include "tools/command.h"
 #include "tools/control/client.h"
+#include "tools/control/rows.h"
 #include "tools/summary.h"
+
+#define ROW_FORMAT "%10s %7s %9s %9s %5s %9s  %-13s  %s"
 
 static const char *state_name(const struct tree_usage *usage)
 {
@@ -13,38 +18,56 @@ static const char *state_name(const struct tree_usage *usage)
     return usage->packed_bytes ? "packed" : "empty";
 }
 
+static void set_usage(json_t **fields, const struct tree_usage *usage)
+{
+    field_set_text(fields, "state", state_name(usage));
+    FIELD_COPY_FLAG(fields, usage, sealed);
+    FIELD_COPY_COUNT(fields, usage, files);
+    FIELD_COPY_COUNT(fields, usage, sealed_files);
+    FIELD_COPY_COUNT(fields, usage, directories);
+    FIELD_COPY_COUNT(fields, usage, logical_bytes);
+    FIELD_COPY_COUNT(fields, usage, pending_bytes);
+    FIELD_COPY_COUNT(fields, usage, packed_bytes);
+    FIELD_COPY_COUNT(fields, usage, stored_bytes);
+    FIELD_COPY_COUNT(fields, usage, uploaded_bytes);
+    FIELD_COPY_COUNT(fields, usage, offloaded_bytes);
+    field_set(fields, "ratio",
+              usage->stored_bytes
+                  ? json_real((double)usage->packed_bytes / (double)usage->stored_bytes)
+                  : json_null());
+    FIELD_COPY_COUNT(fields, usage, segments);
+    field_set_count(fields, "backing_files", usage->segments + usage->log_files);
+    FIELD_COPY_COUNT(fields, usage, damaged_files);
+    field_set_flag(fields, "healthy", !usage->damaged_files);
+}
+
+static int send_partition(void *sender, const char *name, const struct tree_usage *usage)
+{
+    json_t *row = json_object();
+
+    field_set_text(&row, "name", name);
+    set_usage(&row, usage);
+    return rows_send(sender, row);
+}
+
 static int serve_info(struct request *request)
 {
+    struct row_sender sender = {.request = request, .list = "partitions"};
+    struct part_visitor visitor = {send_partition, &sender};
     json_t **result = &request->result;
     struct tree_usage usage;
-    int err = volume_tree_usage(request->service->volume, request->file.st_ino, request->progress,
-                                &usage);
+    int err =
+        volume_usage_by_part(request->service->volume, request->file.st_ino, request->progress,
+                             field_flag(request->fields, "by_partition") ? &visitor : NULL, &usage);
 
-    if (err)
-        return err;
     field_set_text(result, "path", request->path);
     field_set_text(result, "type", summary_type_name(request->file.st_mode));
     field_set_count(result, "inode", request->file.st_ino);
-    field_set_text(result, "state", state_name(&usage));
-    FIELD_COPY_FLAG(result, &usage, sealed);
-    FIELD_COPY_COUNT(result, &usage, files);
-    FIELD_COPY_COUNT(result, &usage, sealed_files);
-    FIELD_COPY_COUNT(result, &usage, directories);
-    FIELD_COPY_COUNT(result, &usage, logical_bytes);
-    FIELD_COPY_COUNT(result, &usage, pending_bytes);
-    FIELD_COPY_COUNT(result, &usage, packed_bytes);
-    FIELD_COPY_COUNT(result, &usage, stored_bytes);
-    FIELD_COPY_COUNT(result, &usage, uploaded_bytes);
-    FIELD_COPY_COUNT(result, &usage, offloaded_bytes);
-    field_set(result, "ratio",
-              usage.stored_bytes
-                  ? json_real((double)usage.packed_bytes / (double)usage.stored_bytes)
-                  : json_null());
-    FIELD_COPY_COUNT(result, &usage, segments);
+    set_usage(result, &usage);
     field_set(result, "segment_paths", json_array());
     for (size_t i = 0; i < min_u64(usage.segments, USAGE_MAX_SEGMENTS_NAMED); i++)
         field_append(result, "segment_paths", text_to_json(usage.segment_paths[i]));
-    return 0;
+    return rows_finish(&sender, err);
 }
 
 static void print_segments(const json_t *result)
@@ -61,6 +84,34 @@ static void print_segments(const json_t *result)
         summary_row("", "and %s more", format_count(unnamed).text);
 }
 
+static void print_partition(const json_t *row)
+{
+    const json_t *ratio = json_object_get(row, "ratio");
+    char ratio_text[16] = "-";
+    char name[NAME_MAX + 1];
+    char state[16] = "damaged";
+
+    if (json_is_number(ratio))
+        text_format(ratio_text, sizeof ratio_text, "%.1f", json_number_value(ratio));
+    if (field_flag(row, "healthy"))
+        field_text(row, "state", state, sizeof state);
+    cli_print(
+        ROW_FORMAT, summary_count(row, "files").text, summary_count(row, "backing_files").text,
+        summary_size(row, "logical_bytes").text, summary_size(row, "stored_bytes").text, ratio_text,
+        summary_size(row, "pending_bytes").text, state, field_text(row, "name", name, sizeof name));
+}
+
+static void print_partitions(const json_t *rows)
+{
+    if (!json_array_size(rows))
+        return;
+    cli_print("%s", "");
+    cli_print(ROW_FORMAT, "FILES", "BACKING", "SIZE", "STORED", "RATIO", "PENDING", "STATE",
+              "PARTITION");
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        print_partition(json_array_get(rows, i));
+}
+
 static void print_info(const json_t *result)
 {
     const json_t *ratio = json_object_get(result, "ratio");
@@ -70,13 +121,11 @@ static void print_info(const json_t *result)
     summary_text_row("type", result, "type");
     summary_text_row("state", result, "state");
     if (!strcmp(field_text(result, "type", type, sizeof type), "directory"))
-        summary_row("contents", "%s and %s", summary_counted(result, "files", "file", "files").text,
-                    summary_counted(result, "directories", "directory", "directories").text);
+        summary_print_contents(result);
     if (field_count(result, "sealed_files") && !field_flag(result, "sealed"))
         summary_row("archived", "%s",
                     summary_counted(result, "sealed_files", "file", "files").text);
     summary_row("size", "%s", summary_size(result, "logical_bytes").text);
-    summary_row("pending", "%s", summary_size(result, "pending_bytes").text);
     if (json_is_number(ratio))
         summary_row("packed", "%s, stored in %s: a ratio of %.1f",
                     summary_size(result, "packed_bytes").text,
@@ -85,13 +134,19 @@ static void print_info(const json_t *result)
         summary_row("remote", "%s, of which %s is only there",
                     summary_size(result, "uploaded_bytes").text,
                     summary_size(result, "offloaded_bytes").text);
+    summary_print_backlog(result);
     print_segments(result);
+    summary_print_damage(result);
+    if (!field_count(result, "damaged_files"))
+        summary_health(true, "ok");
+    print_partitions(json_object_get(result, "partitions"));
 }
 
 static int run_info(const struct arguments *arguments)
 {
     struct call call = {.command = "info", .fields = json_object(), .print = print_info};
 
+    field_set_flag(&call.fields, "by_partition", !arguments_has(arguments, "summary"));
     return client_run(arguments, &call);
 }
 
@@ -100,10 +155,11 @@ const struct command info_command = {
     .summary = "show a file's or directory's state, place and ratio",
     .details =
         "Shows whether PATH is pending, packed or archived, which segments hold it, and how\n"
-        "well it compressed. A directory is summed over its whole tree.\n",
-    .example = "balefs info /srv/events/clicks/dt=2020-12-24",
+        "well it compressed. A directory is summed over its whole tree, and so is each\n"
+        "partition: each directory in it.\n",
+    .example = "balefs info /srv/events/clicks",
     .syntax.operands = {"PATH"},
-    .syntax.options = {JSON_OPTION},
+    .syntax.options = {{.name = "summary", .help = "leave out the partitions"}, JSON_OPTION},
     .run = run_info,
     .serve = serve_info,
 };

@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "base/text.h"
 #include "fs/usage.h"
 #include "tools/cli.h"
 #include "tools/command.h"
@@ -22,6 +23,33 @@ static int send_holders(struct request *request)
 
     buffer_free(&holders.snapshots);
     return err;
+}
+
+/* Each field that is true, or not 0, says that something is wrong. */
+static const struct ailment {
+    const char *field;
+    const char *advice; /* or NULL, where it needs other fields */
+} ailments[] = {
+    {"has_failed", NULL},
+    {"damaged_files", NULL},
+    {"remote_failing", NULL},
+    {"metadata_damaged", "the metadata is damaged; unmount and run 'balefs rebuild'"},
+    {"space_is_low", "space is low; delete files, run 'balefs clean', or make room on its disk"},
+    {"slows_writers", "packing is behind, so writers are slowed; 'balefs top' shows what it does"},
+};
+
+static bool has_ailment(const json_t *result, const struct ailment *ailment)
+{
+    return field_flag(result, ailment->field) || field_count(result, ailment->field);
+}
+
+static bool is_healthy(const json_t *result)
+{
+    for (size_t i = 0; i < COUNT_OF(ailments); i++) {
+        if (has_ailment(result, &ailments[i]))
+            return false;
+    }
+    return true;
 }
 
 int status_set_fields(const struct service *service, json_t **result)
@@ -48,15 +76,19 @@ int status_set_fields(const struct service *service, json_t **result)
     FIELD_COPY_COUNT(result, &usage, log_bytes);
     FIELD_COPY_COUNT(result, &usage, segments);
     FIELD_COPY_COUNT(result, &usage, log_files);
+    field_set_count(result, "backing_files", usage.segments + usage.log_files);
     FIELD_COPY_COUNT(result, &usage, damaged_files);
     FIELD_COPY_FLAG(result, &usage, space_is_low);
+    FIELD_COPY_FLAG(result, &usage, slows_writers);
     FIELD_COPY_FLAG(result, &usage, metadata_damaged);
     /* Offline it was we who opened it read-only, which says nothing of the store. */
     field_set_flag(result, "read_only", usage.read_only && service->mountpoint);
     field_set_flag(result, "has_failed", usage.failure[0] != '\0');
     field_set_text(result, "failure", usage.failure);
     field_set_text(result, "io_engine", usage.io_engine);
-    return remote_set_status(result, service->volume);
+    err = remote_set_status(result, service->volume);
+    field_set_flag(result, "healthy", is_healthy(*result));
+    return err;
 }
 
 static int serve_status(struct request *request)
@@ -69,22 +101,37 @@ static int serve_status(struct request *request)
 void status_print_health(const json_t *result)
 {
     char failure[PATH_MAX];
-    bool failed = *field_text(result, "failure", failure, sizeof failure);
-    bool damaged = field_count(result, "damaged_files");
-    bool needs_rebuild = field_flag(result, "metadata_damaged");
-    bool full = field_flag(result, "space_is_low");
+    char text[PATH_MAX];
 
-    if (failed)
-        summary_row("health", "turned read-only: %s; mend that and mount it again", failure);
-    if (needs_rebuild)
-        summary_row("health", "the metadata is damaged; unmount and run 'balefs rebuild'");
-    if (damaged)
-        summary_row("health", "damage in %s; unmount and run 'balefs fsck'",
-                    summary_counted(result, "damaged_files", "backing file", "backing files").text);
-    if (full)
-        summary_row("health", "space is low; delete files, or make room on the store's disk");
-    if (!remote_print_health(result) && !failed && !needs_rebuild && !damaged && !full)
-        summary_row("health", "ok");
+    text_format(text, sizeof text, "turned read-only: %s; mend that and mount it again",
+                field_text(result, "failure", failure, sizeof failure));
+    if (field_flag(result, "has_failed"))
+        summary_health(false, text);
+    for (size_t i = 0; i < COUNT_OF(ailments); i++) {
+        if (ailments[i].advice && has_ailment(result, &ailments[i]))
+            summary_health(false, ailments[i].advice);
+    }
+    summary_print_damage(result);
+    remote_print_health(result);
+    if (is_healthy(result))
+        summary_health(true, "ok");
+}
+
+static void print_size(const json_t *result)
+{
+    uint64_t on_disk = field_count(result, "stored_bytes") + field_count(result, "log_bytes") +
+                       field_count(result, "metadata_bytes");
+    uint64_t logical = field_count(result, "logical_bytes");
+    char ratio[32] = "";
+
+    if (on_disk && logical > on_disk)
+        text_format(ratio, sizeof ratio, ": a ratio of %.1f", (double)logical / (double)on_disk);
+    summary_row("size", "%s, stored in %s%s", format_size(logical).text, format_size(on_disk).text,
+                ratio);
+    summary_row(
+        "", "%s in %s, %s of log, %s of metadata", summary_size(result, "stored_bytes").text,
+        summary_counted(result, "segments", "segment", "segments").text,
+        summary_size(result, "log_bytes").text, summary_size(result, "metadata_bytes").text);
 }
 
 static void print_status(const json_t *result)
@@ -99,21 +146,14 @@ static void print_status(const json_t *result)
                     (int)field_count(result, "pid"));
     else
         summary_row("mounted", "no");
-    summary_row("contents", "%s in %s and %s", summary_size(result, "logical_bytes").text,
-                summary_counted(result, "files", "file", "files").text,
-                summary_counted(result, "directories", "directory", "directories").text);
-    summary_row("stored", "%s in %s, of which %s is dead",
-                summary_size(result, "stored_bytes").text,
-                summary_counted(result, "segments", "segment", "segments").text,
-                summary_size(result, "dead_bytes").text);
-    summary_row("pending", "%s, in a log of %s", summary_size(result, "pending_bytes").text,
-                summary_size(result, "log_bytes").text);
+    summary_print_contents(result);
+    print_size(result);
+    summary_print_backlog(result);
     if (field_count(result, "merge_kept_files"))
         summary_row("merged", "%s in %s, kept until merge_keep runs out",
                     summary_size(result, "merge_kept_bytes").text,
                     summary_counted(result, "merge_kept_files", "original", "originals").text);
     holders_print(result);
-    summary_row("metadata", "%s", summary_size(result, "metadata_bytes").text);
     remote_print_status(result);
     summary_text_row("io engine", result, "io_engine");
     status_print_health(result);

@@ -103,7 +103,7 @@ static struct unit_text rate_text(const json_t *row, const char *key)
 
 static void print_operations(json_t *operations)
 {
-    cli_print(ROW_FORMAT, "OPERATION", "A SECOND", "MEAN", "P50", "P99");
+    cli_print(ROW_FORMAT, "OPERATION", "PER SECOND", "MEAN", "P50", "P99");
     for (void *at = json_object_iter(operations); at; at = json_object_iter_next(operations, at)) {
         const json_t *row = json_object_iter_value(at);
 
@@ -123,15 +123,15 @@ static void print_frame(const json_t *frame)
     char action[32] = "";
 
     summary_text_row("mount", frame, "mountpoint");
-    summary_row("contents", "%s in %s, stored as %s in %s",
+    summary_print_contents(frame);
+    summary_row("size", "%s, of which %s is pending; segments take %s",
                 summary_size(frame, "logical_bytes").text,
-                summary_counted(frame, "files", "file", "files").text,
-                summary_size(frame, "stored_bytes").text,
-                summary_counted(frame, "segments", "segment", "segments").text);
+                summary_size(frame, "pending_bytes").text,
+                summary_size(frame, "stored_bytes").text);
     (void)text_from_json(json_array_get(running, 0), action, sizeof action); /* or it stays empty */
-    summary_row("compactor", "%s%s; %s pending, in a log of %s", *action ? action : "idle",
+    summary_row("compactor", "%s%s; the log is at %s of %s", *action ? action : "idle",
                 json_array_size(running) > 1 ? " and more" : "",
-                summary_size(frame, "pending_bytes").text, summary_size(frame, "log_bytes").text);
+                summary_size(frame, "log_bytes").text, summary_size(frame, "log_limit_bytes").text);
     if (!json_is_null(share))
         text_format(hits, sizeof hits, "%.0f%% hits", 100 * json_number_value(share));
     summary_row("cache", "%s, %s; %s files read ahead a second",
@@ -155,7 +155,7 @@ static int show(const struct reading *before, const struct reading *now, bool as
     if (as_json) {
         (void)json_dumpf(frame, stdout, JSON_COMPACT | JSON_REAL_PRECISION(6));
     } else {
-        (void)fputs(isatty(STDOUT_FILENO) ? CLEAR_SCREEN : "", stdout);
+        (void)fputs(cli_is_terminal(STDOUT_FILENO) ? CLEAR_SCREEN : "", stdout);
         print_frame(frame);
     }
     (void)putchar('\n');
@@ -205,16 +205,16 @@ static int run_top(const struct arguments *arguments)
     static const struct setting interval_setting = {"--interval", SETTING_DURATION,
                                                     10 * MILLISECOND, 3600 * SECOND};
     static const struct setting count_setting = {"--count", SETTING_COUNT, 1, UINT32_MAX};
-    const char *typed_interval = arguments_value(arguments, "interval", 0);
-    const char *typed_count = arguments_value(arguments, "count", 0);
     uint64_t interval = SECOND;
     uint64_t frames = UINT64_MAX;
     struct problem problem;
     struct target target;
 
-    if ((typed_interval && setting_parse(&interval_setting, typed_interval, &interval, &problem)) ||
-        (typed_count && setting_parse(&count_setting, typed_count, &frames, &problem)))
+    if (arguments_number(arguments, &interval_setting, &interval, &problem) ||
+        arguments_number(arguments, &count_setting, &frames, &problem))
         return cli_refuse(&problem);
+    /* A frame in one write does not flicker. */
+    (void)setvbuf(stdout, NULL, _IOFBF, 0);
     if (target_find(arguments->operands[0], &target, &problem) ||
         watch(&target, interval, frames, arguments_has(arguments, "json"), &problem))
         return cli_fail(&problem);

@@ -132,17 +132,15 @@ void remote_print_status(const json_t *result)
                     summary_size(result, "remote_retired_bytes").text);
 }
 
-bool remote_print_health(const json_t *result)
+void remote_print_health(const json_t *result)
 {
     char failure[PATH_MAX];
-    bool is_failing = field_flag(result, "remote_failing");
 
-    if (is_failing)
-        summary_row("health", "%s",
-                    *field_text(result, "remote_failure", failure, sizeof failure)
-                        ? failure
-                        : "nothing is published: another writer has taken over the remote");
-    return is_failing;
+    if (field_flag(result, "remote_failing"))
+        summary_health(false,
+                       *field_text(result, "remote_failure", failure, sizeof failure)
+                           ? failure
+                           : "nothing is published: another writer has taken over the remote");
 }
 
 static json_t *holder_to_json(const struct remote_holder *holder)

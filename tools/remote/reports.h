@@ -16,8 +16,8 @@ int publish_judge(const json_t *result);
 /* The fields of a status. Without a remote, "remote" is null and the rest are left out. */
 int remote_set_status(json_t **result, struct volume *volume);
 void remote_print_status(const json_t *result);
-/* Returns whether there was anything to say. */
-bool remote_print_health(const json_t *result);
+/* Prints nothing if all is well. */
+void remote_print_health(const json_t *result);
 
 /* After a clean: publishes it, empties the cache, and lists what remotes and backups still hold. */
 int remote_clean(struct request *request, bool *is_held);

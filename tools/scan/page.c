@@ -4,7 +4,7 @@
 #include "tools/cli.h"
 #include "tools/summary.h"
 
-#define CLASS_FORMAT "%-15s %11s %10s %10s  %.*s"
+#define CLASS_FORMAT "%-18s %11s %10s %10s  %.*s"
 #define OFFENDER_FORMAT "%11s %10s %10s  %s"
 
 static const struct ranking {
@@ -39,8 +39,13 @@ static struct unit_text class_name(const json_t *size_class)
     bool is_last = !field_count(size_class, "up_to_bytes");
     struct unit_text name;
 
-    text_format(name.text, sizeof name.text, is_last ? "over %s" : "up to %s",
-                summary_size(size_class, is_last ? "over_bytes" : "up_to_bytes").text);
+    if (is_last || !field_count(size_class, "over_bytes"))
+        text_format(name.text, sizeof name.text, is_last ? "over %s" : "up to %s",
+                    summary_size(size_class, is_last ? "over_bytes" : "up_to_bytes").text);
+    else
+        text_format(name.text, sizeof name.text, "%s to %s",
+                    summary_size(size_class, "over_bytes").text,
+                    summary_size(size_class, "up_to_bytes").text);
     return name;
 }
 
@@ -55,10 +60,11 @@ static void state_findings(const json_t *report, struct sentence out[FINDINGS])
                 summary_counted(report, "directories", "directory", "directories").text,
                 summary_size(report, "disk_bytes").text,
                 summary_counted(report, "inodes", "inode", "inodes").text);
-    text_format(out[1].text, sizeof out->text, "%s under %s, which is %.0f%% of them",
-                summary_counted(report, "small_files", "file", "files").text,
-                summary_size(report, "small_bytes").text,
-                100 * share_of(field_count(report, "small_files"), field_count(report, "files")));
+    text_format(
+        out[1].text, sizeof out->text, "%s under %s, which is %d%% of them",
+        summary_counted(report, "small_files", "file", "files").text,
+        summary_size(report, "small_bytes").text,
+        (int)(100 * share_of(field_count(report, "small_files"), field_count(report, "files"))));
     text_format(out[2].text, sizeof out->text, "%s in the unused ends of blocks",
                 summary_size(report, "wasted_bytes").text);
     text_format(out[3].text, sizeof out->text, "balefs would take about %s in %s, from %s",
@@ -82,7 +88,7 @@ static struct sentence state_verdict(const json_t *report)
 
 static void print_histogram(const json_t *classes)
 {
-    static const char bar[] = "##############################";
+    static const char bar[] = "#########################";
     uint64_t most = largest(classes, "files");
 
     cli_print("%s", "");
@@ -139,7 +145,8 @@ static const char head[] =
     ".verdict::first-letter{text-transform:uppercase}\n"
     "table{width:100%;border-collapse:collapse}td,th{padding:.15em .8em .15em 0}\n"
     "th{text-align:left;font-weight:400;width:36%;overflow-wrap:anywhere}\n"
-    "td:last-child{width:22%;text-align:right;white-space:nowrap}\n"
+    ".figure{width:6em;text-align:right;white-space:nowrap;font-variant-numeric:tabular-nums}\n"
+    ".findings th{width:7em;font-weight:600;vertical-align:top;text-transform:capitalize}\n"
     ".bar{height:1em;background:#3b82c4}\n</style>\n";
 
 /* In JSON a name is already UTF-8 without control characters. */
@@ -159,8 +166,8 @@ static void put_bar(FILE *page, const char *label, uint64_t value, uint64_t most
 {
     PUT(page, "<tr><th>");
     put_text(page, label);
-    PUT(page, "<td><div class=bar style='width:%.1f%%'></div><td>%s\n", 100 * share_of(value, most),
-        figure);
+    PUT(page, "<td class=figure>%s<td><div class=bar style='width:%.1f%%;min-width:%dpx'></div>\n",
+        figure, 100 * share_of(value, most), value > 0);
 }
 
 static void put_chart(FILE *page, const char *title, const json_t *rows, const char *key,
@@ -188,13 +195,14 @@ void scan_write_html(const json_t *report, FILE *page)
     state_findings(report, findings);
     PUT(page, "%s<h1>Small files in ", head);
     put_text(page, path_of(report));
-    PUT(page, "</h1>\n<p class=verdict>%s.</p>\n<ul>\n", state_verdict(report).text);
+    PUT(page, "</h1>\n<p class=verdict>%s.</p>\n<table class=findings>\n",
+        state_verdict(report).text);
     for (size_t i = 0; i < FINDINGS; i++)
-        PUT(page, "<li>%s.\n", findings[i].text);
+        PUT(page, "<tr><th>%s<td>%s\n", finding_labels[i], findings[i].text);
     if (field_count(report, "unreadable"))
-        PUT(page, "<li>%s could not be read.\n",
+        PUT(page, "<tr><th>left out<td>%s that could not be read\n",
             summary_counted(report, "unreadable", "entry", "entries").text);
-    PUT(page, "</ul>\n<h2>Disk used</h2>\n<table>\n");
+    PUT(page, "</table>\n<h2>Disk used</h2>\n<table>\n");
     put_bar(page, "now", now, max_u64(now, packed), format_size(now).text);
     put_bar(page, "in balefs, estimated", packed, max_u64(now, packed), format_size(packed).text);
     PUT(page, "</table>\n");
