@@ -103,7 +103,7 @@ static int record_intent(struct sealing *sealing)
 int volume_seal(struct volume *volume, uint64_t directory, bool sealed,
                 const struct progress *progress, uint64_t *changed)
 {
-    struct sealing sealing = {volume, directory, sealed, progress, 0};
+    struct sealing sealing = {volume, directory, sealed, progress, *changed};
     int err = volume_resume_seals(volume); /* an older walk must not undo this one later */
 
     if (!err)
@@ -112,7 +112,7 @@ int volume_seal(struct volume *volume, uint64_t directory, bool sealed,
         err = transaction_end(volume, record_intent(&sealing));
     if (!err)
         err = finish(&sealing);
-    *changed += sealing.changed;
+    *changed = sealing.changed;
     return err;
 }
 

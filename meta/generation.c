@@ -113,6 +113,7 @@ static int survey_row(void *context, const struct row *row)
 {
     struct survey *survey = context;
 
+    survey->generation->row_bytes += row->key.size + row->value.size;
     survey->generation->changed_rows += survey->past_base;
     if (!row_is_state(row, STATE_CHECKPOINT))
         return 0;

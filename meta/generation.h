@@ -16,6 +16,7 @@ struct generation {
     struct reach exact;    /* the complete batches before any bad block */
     struct reach salvaged; /* the last complete batch of all, or what there is of the base */
     uint64_t changed_rows; /* after the base */
+    uint64_t row_bytes;    /* of all keys and values */
 };
 
 int generation_survey(struct store *store, uint64_t number, struct generation *out);

@@ -115,6 +115,7 @@ static int load_from_journal(struct rebuild *rebuild)
         err = loader_add_state(replayed, STATE_CHECKPOINT, position, sizeof *position);
     if (!err)
         err = loader_flush(replayed);
+    progress_expect(replayed->progress, "loading", 0, replayed->bytes);
     return err ? err : database_each(replayed->database, add_sorted, &rebuild->sorted);
 }
 
@@ -135,6 +136,7 @@ static int load(struct rebuild *rebuild, struct problem *problem)
 {
     int err = make_directories(rebuild->store);
 
+    progress_expect(rebuild->sorted.progress, "loading", 0, rebuild->sources.salvaged.row_bytes);
     if (!err)
         err = loader_open(&rebuild->sorted);
     if (!err)

@@ -72,6 +72,25 @@ static bool is_unreadable(int err)
     return err == -ENOENT || err == -ENODATA || err == -EIO;
 }
 
+static bool awaits_upload(const struct publisher *publisher, const struct container *row)
+{
+    return row->size && row->live_count && !row->damage && !find_uploaded(publisher, row);
+}
+
+static void expect_uploads(const struct publisher *publisher, const struct buffer *containers)
+{
+    uint64_t bytes = publisher->errand->bytes;
+
+    if (!progress_wants_goals(publisher->errand->progress))
+        return;
+    for (size_t i = 0; i < BUFFER_COUNT(containers, struct container); i++) {
+        const struct container *row = &BUFFER_ITEMS(containers, struct container)[i];
+
+        bytes += awaits_upload(publisher, row) ? row->size : 0;
+    }
+    progress_expect(publisher->errand->progress, "uploading", 0, bytes);
+}
+
 /* These may be merged away meanwhile, or be damaged. The capture will tell. */
 static int upload_finished_segments(struct publisher *publisher)
 {
@@ -79,11 +98,12 @@ static int upload_finished_segments(struct publisher *publisher)
     struct buffer containers = {0};
     int err = volume_containers(publisher->task->volume, &containers);
 
+    expect_uploads(publisher, &containers);
     for (size_t i = 0; !err && i < BUFFER_COUNT(&containers, struct container); i++) {
         const struct container *row = &BUFFER_ITEMS(&containers, struct container)[i];
         struct object object;
 
-        if (!row->size || !row->live_count || row->damage || find_uploaded(publisher, row))
+        if (!awaits_upload(publisher, row))
             continue;
         struct captured source = {*row, row->size,
                                   io->ops->open(io, container_path(row->id).text, IO_READ)};

@@ -260,13 +260,17 @@ static int connect_to_root(struct checker *checker, struct inode *inode)
 int each_inode(struct checker *checker, const char *stage,
                int (*visit)(struct checker *checker, struct inode *inode))
 {
+    enum { INODES_PER_UPDATE = 64 };
+    const struct progress *progress = checker->config->progress;
+    const struct totals *totals = &checker->meta->totals;
     struct inode inode = {0};
     int err;
 
-    while (!(err = inode_seek(checker->meta, inode.number + 1, &inode))) {
+    progress_expect(progress, stage, totals->files + totals->directories, 0);
+    for (uint64_t seen = 0; !(err = inode_seek(checker->meta, inode.number + 1, &inode)); seen++) {
         err = visit(checker, &inode);
-        if (!err)
-            err = advance(checker, stage);
+        if (!err && seen % INODES_PER_UPDATE == 0)
+            err = progress_update(progress, stage, seen, 0);
         if (err)
             return err;
     }

@@ -80,12 +80,27 @@ static int scan_log_file(struct checker *checker, const struct container *row, b
     return is_damage(err) ? 0 : err;
 }
 
+static void expect_scan(struct checker *checker)
+{
+    const struct progress *progress = checker->config->progress;
+    struct container row = {.id = LOST_CONTAINER};
+    uint64_t bytes = checker->result->bytes_read;
+
+    /* The scan meets any error again. */
+    while (progress_wants_goals(progress) && !container_seek(checker->meta, row.id + 1, &row)) {
+        if (row.live_count)
+            bytes += container_is_segment(row.id) ? container_stored_bytes(&row) : row.live_bytes;
+    }
+    progress_expect(progress, "verifying", 0, bytes);
+}
+
 /* A file that nothing uses is the cleaner's, and may be unfinished or gone. */
 static int scan_containers(struct checker *checker)
 {
     struct container row = {.id = LOST_CONTAINER};
     int err;
 
+    expect_scan(checker);
     while (!(err = container_seek(checker->meta, row.id + 1, &row))) {
         bool damaged = false;
 
@@ -176,7 +191,7 @@ static int settle_contents(struct reading *reading)
     while (!(err = content_seek(reading->checker->meta, content.id + 1, &content))) {
         err = settle_content(reading, &content);
         if (!err)
-            err = advance(reading->checker, "verifying");
+            err = advance(reading->checker, "checking content");
         if (err)
             return err;
     }

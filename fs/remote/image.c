@@ -35,6 +35,9 @@ static int visit_journal(struct store *store, struct bucket *bucket, const struc
                          void *context, struct errand *errand)
 {
     const struct state_facts *facts = &state->facts;
+
+    progress_expect(errand->progress, "fetching", 0,
+                    errand->bytes + excess_u64(facts->journal_size, from));
     int err = download_file(store, bucket, state, FILE_JOURNAL, facts->generation, from, errand);
 
     if (!err)

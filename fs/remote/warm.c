@@ -131,6 +131,8 @@ int volume_warm(struct volume *volume, uint64_t inode, struct warm_result *resul
     int err = volume_walk(volume, inode, want_file, &warming);
 
     errand->stage = "fetching";
+    progress_expect(errand->progress, errand->stage, 0,
+                    min_u64(result->needed_bytes, result->cache_capacity));
     if (!err)
         err = fetch_wanted(&warming);
     result->fetched_bytes = errand->bytes;

@@ -69,9 +69,17 @@ archive_can_be_finished() {
     archive_can_be_finished
 }
 
-@test "progress shows on a terminal" {
+@test "progress shows on a terminal, with its rate and the time left" {
+    # The count moves a batch at a time, so it takes several.
+    for number in {16..120}; do
+        sed "s/:/:$number/" chunk >"$MNT/tree/$number"
+    done
     # shellcheck disable=SC2016 # for the inner shell
     in_background env TREE="$MNT/tree" BALEFS="$BALEFS" TERM=xterm \
-        script -q -f -c '"$BALEFS" archive "$TREE" --level 19' screen </dev/null
-    eventually grep -E $'\r[^\r]*[0-9]' screen
+        script -q -f -c '"$BALEFS" archive "$TREE" --level 12' screen </dev/null
+    eventually grep -E $'\r[^\r]*packing: [^\r]*B/s, [0-9]+%, [0-9hms ]+ left' screen
+}
+
+@test "a pipe gets no progress" {
+    equal "$(TERM=xterm balefs archive "$MNT/tree" --level 15 2>&1 >/dev/null)" ''
 }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "compactor/erase.h"
+#include "fs/core.h"
 #include "meta/merges.h"
 #include "store/store.h"
 #include "tools/cli.h"
@@ -65,6 +66,26 @@ static int send_replaced(struct request *request, bool *found)
     return rows_finish(&sender, err);
 }
 
+/* It packs all that is pending, and rewrites what is alive in each segment that has dead content.
+ */
+static void set_goal(const struct request *request)
+{
+    struct buffer containers = {0};
+    uint64_t bytes = 0;
+
+    if (progress_wants_goals(request->progress) &&
+        !volume_containers(request->service->volume, &containers)) {
+        for (size_t i = 0; i < BUFFER_COUNT(&containers, struct container); i++) {
+            const struct container *row = &BUFFER_ITEMS(&containers, struct container)[i];
+
+            if (!container_is_segment(row->id) || row->live_count < row->total_count)
+                bytes += row->live_bytes;
+        }
+        progress_expect(request->progress, "packing", 0, bytes);
+    }
+    buffer_free(&containers);
+}
+
 static int serve_clean(struct request *request)
 {
     struct erase_result erased = {0};
@@ -74,6 +95,7 @@ static int serve_clean(struct request *request)
 
     if (err)
         return err;
+    set_goal(request);
     err = compactor_clean(request->service->compactor, request->progress, &erased);
     summary_set_packed(request, &erased.packed);
     FIELD_COPY_COUNT(&request->result, &erased, bytes_freed);

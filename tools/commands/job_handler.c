@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "compactor/archive.h"
 #include "compactor/timeline.h"
 #include "tools/commands/job.h"
 #include "tools/control/rows.h"
@@ -20,9 +21,20 @@ static void describe(struct request *request, bool archive, uint64_t trees,
     field_set_flag(&request->result, "dry_run", field_flag(request->fields, "dry_run"));
 }
 
+static void set_goals(const struct request *request, const struct pack_job *job)
+{
+    struct selection_size size = selection_measure(request, job->trees, job->tree_count);
+
+    progress_expect(request->progress, "sealing", size.inodes, 0);
+    progress_expect(request->progress, "packing", 0,
+                    job->archive || job->full ? size.data_bytes : size.pending_bytes);
+}
+
 static int run(struct request *request, const struct pack_job *job)
 {
     struct pack_result packed = {0};
+
+    set_goals(request, job);
     int err = job->tree_count
                   ? compactor_run(request->service->compactor, job, request->progress, &packed)
                   : 0;
@@ -96,6 +108,7 @@ static int schedule(struct request *request, const struct pack_job *job)
 struct lookup {
     uint64_t id;
     struct instant_facts facts;
+    const struct request *needs_goals; /* for that instant's job, or NULL */
 };
 
 static int find_instant(void *context, const struct instant *instant)
@@ -105,6 +118,11 @@ static int find_instant(void *context, const struct instant *instant)
     if (instant->id != lookup->id)
         return 0;
     lookup->facts = instant->facts;
+    if (lookup->needs_goals && instant->facts.state == INSTANT_REQUESTED) {
+        struct pack_job job = job_of_instant(instant);
+
+        set_goals(lookup->needs_goals, &job);
+    }
     return 1;
 }
 
@@ -140,10 +158,11 @@ static int explain_instant(struct request *request, struct lookup *lookup, int e
 static int settle_instant(struct request *request, uint64_t id, bool execute)
 {
     struct compactor *compactor = request->service->compactor;
-    struct lookup lookup = {.id = id};
+    struct lookup lookup = {.id = id, .needs_goals = execute ? request : NULL};
     struct pack_result packed = {0};
     int err = look_up(request, &lookup);
 
+    lookup.needs_goals = NULL;
     if (!err)
         err = execute ? compactor_execute(compactor, id, request->progress, &packed)
                       : compactor_cancel(compactor, id);

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "compactor/merge/merge.h"
+#include "fs/census.h"
 #include "tools/commands/merge.h"
 #include "tools/control/rows.h"
 #include "tools/partitions/selection.h"
@@ -87,6 +88,24 @@ static const char *program_of_client(const struct request *request, char program
     return *field_text(request->fields, "duckdb", program, PATH_MAX) == '/' ? program : NULL;
 }
 
+/* At most: large files are passed over. Each byte counts as it is read, and again as it is merged.
+ */
+static void set_goals(const struct request *request, const struct merge_job *job)
+{
+    struct census census = {0};
+    uint64_t bytes = 0;
+
+    if (job->recursive)
+        bytes = selection_measure(request, job->trees, job->tree_count).data_bytes;
+    else if (job->tree_count && progress_wants_goals(request->progress) &&
+             !census_get(request->service->volume, job->trees[0], request->progress,
+                         (struct file_counts){0}, &census))
+        bytes = census.counted.counts.logical_bytes;
+    census_free(&census);
+    progress_expect(request->progress, "reading", 0, job->options->rewrite ? bytes : 2 * bytes);
+    progress_expect(request->progress, "merging", 0, job->options->rewrite ? bytes : 2 * bytes);
+}
+
 static int merge_selection(struct request *request, const struct selection *selection,
                            const struct merge_options *options)
 {
@@ -105,6 +124,8 @@ static int merge_selection(struct request *request, const struct selection *sele
         .listener = &listener};
     json_t **result = &request->result;
     struct merge_result merged;
+
+    set_goals(request, &job);
     int err = compactor_merge(request->service->compactor, &job, request->progress, &merged,
                               request->problem);
 

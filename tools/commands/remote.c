@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "fs/core.h"
+#include "fs/remote/placement.h"
 #include "fs/remote/replica.h"
 #include "store/remote/tier.h"
 #include "tools/cli.h"
@@ -66,10 +67,14 @@ static const struct command set_command = {
 static int serve_unset(struct request *request)
 {
     struct errand errand = errand_of(request);
+    struct placement placement;
     struct tier_status tier;
     int err = request_need_writable(request);
 
     tier_status(request->service->volume->store->tier, &tier);
+    if (progress_wants_goals(request->progress) &&
+        !volume_placement(request->service->volume, &placement))
+        progress_expect(request->progress, "fetching", 0, placement.offloaded_bytes);
     if (!err)
         err = remote_detach(request->service->compactor, &errand);
     field_set_text(&request->result, "remote", tier.address.url);

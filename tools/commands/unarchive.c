@@ -20,6 +20,9 @@ static int lift_seals(struct request *request)
     const uint64_t *trees = BUFFER_ITEMS(&selection.roots, uint64_t);
     size_t count = BUFFER_COUNT(&selection.roots, uint64_t);
 
+    if (!err)
+        progress_expect(request->progress, "unsealing",
+                        selection_measure(request, trees, count).inodes, 0);
     for (size_t i = 0; i < count && !err; i++)
         err =
             compactor_unarchive(request->service->compactor, trees[i], request->progress, &packed);

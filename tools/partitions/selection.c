@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "fs/usage.h"
 #include "tools/partitions/partition_list.h"
 #include "tools/partitions/selectors.h"
 
@@ -232,4 +233,27 @@ void selection_free(struct selection *selection)
     buffer_free(&selection->roots);
     buffer_free(&selection->paths);
     id_map_free(&selection->roles);
+}
+
+struct selection_size selection_measure(const struct request *request, const uint64_t *roots,
+                                        size_t count)
+{
+    struct volume *volume = request->service->volume;
+    struct selection_size size = {0};
+    struct store_usage store;
+    struct tree_usage tree;
+
+    if (!progress_wants_goals(request->progress))
+        return size;
+    if (count == 1 && roots[0] == VOLUME_ROOT && !volume_usage(volume, &store))
+        return (struct selection_size){store.files + store.directories + 1, store.pending_bytes,
+                                       store.logical_bytes};
+    for (size_t i = 0; i < count; i++) {
+        if (volume_tree_usage(volume, roots[i], request->progress, &tree))
+            return (struct selection_size){0};
+        size.inodes += tree.files + tree.directories + 1;
+        size.pending_bytes += tree.pending_bytes;
+        size.data_bytes += tree.pending_bytes + tree.packed_bytes;
+    }
+    return size;
 }

@@ -21,6 +21,16 @@ struct selection {
 int selection_find(struct request *request, struct selection *out);
 void selection_free(struct selection *selection);
 
+/* About what the roots hold, for the time left. All zero if the request's progress wants no goals,
+ * or if they cannot be counted: the work itself then says why. */
+struct selection_size {
+    uint64_t inodes;
+    uint64_t pending_bytes;
+    uint64_t data_bytes; /* pending or packed */
+};
+struct selection_size selection_measure(const struct request *request, const uint64_t *roots,
+                                        size_t count);
+
 /* Whether an inode is one of the roots, or a directory between PATH and one. */
 enum selection_role selection_role(const struct selection *selection, uint64_t inode);
 

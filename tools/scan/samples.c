@@ -110,6 +110,7 @@ int samples_compress(const struct samples *samples, int root, const struct progr
     double shares = 0;
 
     *out = (struct sample_verdict){0};
+    progress_expect(progress, "sampling", count_of(samples), 0);
     for (size_t i = 0; !err && i < count_of(samples); i++) {
         size_t size = read_sample(root, &BUFFER_ITEMS(&samples->chosen, struct sample)[i], plain);
 

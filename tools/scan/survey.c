@@ -5,13 +5,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/id_map.h"
 #include "base/report.h"
 #include "base/thread.h"
 #include "tools/import/host_file.h"
 #include "tools/partitions/partition.h"
+
+#define PROGRESS_EVERY (100 * MILLISECOND)
 
 enum {
     THREADS_PER_CPU = 4, /* they mostly wait for the disk */
@@ -258,6 +262,19 @@ static void visit_next(struct visit *visit)
     free(path);
 }
 
+/* With the lock held. Another thread may be at a huge directory for minutes. */
+static void wait_and_show_progress(struct walk *walk)
+{
+    condition_wait_until(&walk->changed, &walk->lock, clock_steady() + PROGRESS_EVERY);
+    struct file_tally total = walk->survey->total;
+
+    mutex_unlock(&walk->lock);
+    int err = progress_update(walk->progress, "scanning", total.files, total.bytes);
+
+    mutex_lock(&walk->lock);
+    walk->err = walk->err ? walk->err : err;
+}
+
 static int work(void *context, size_t index, unsigned worker)
 {
     struct walk *walk = context;
@@ -268,6 +285,8 @@ static int work(void *context, size_t index, unsigned worker)
     while (!walk->err && (walk->waiting.size || walk->busy)) {
         if (walk->waiting.size)
             visit_next(&visit);
+        else if (visit.shows_progress)
+            wait_and_show_progress(walk);
         else
             condition_wait(&walk->changed, &walk->lock);
     }
@@ -276,6 +295,19 @@ static int work(void *context, size_t index, unsigned worker)
     buffer_free(&visit.entries);
     buffer_free(&visit.files);
     return 0;
+}
+
+/* Only the root of a filesystem says how much there is, without a walk. */
+static void expect_files(int root, const struct stat *st, const struct progress *progress)
+{
+    struct statvfs filesystem;
+    struct stat parent;
+
+    if (progress_wants_goals(progress) && !fstatat(root, "..", &parent, 0) &&
+        (parent.st_dev != st->st_dev || parent.st_ino == st->st_ino) &&
+        !fstatvfs(root, &filesystem))
+        progress_expect(progress, "scanning", excess_u64(filesystem.f_files, filesystem.f_ffree),
+                        0);
 }
 
 int survey_tree(int root, uint64_t small_size, const struct progress *progress, struct survey *out)
@@ -289,6 +321,7 @@ int survey_tree(int root, uint64_t small_size, const struct progress *progress, 
     if (fstat(root, &st))
         return -errno;
     walk.device = st.st_dev;
+    expect_files(root, &st, progress);
     mutex_init(&walk.lock);
     condition_init(&walk.changed);
     int err = add_waiting(&walk, strdup("."));

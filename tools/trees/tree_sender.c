@@ -313,8 +313,14 @@ int tree_send(struct request *request)
                        batch->excluded[i], sizeof batch->excluded[i]);
     int err = selection_find(request, &selection);
 
-    if (!err)
+    if (!err) {
+        struct selection_size size =
+            selection_measure(request, BUFFER_ITEMS(&selection.roots, uint64_t),
+                              BUFFER_COUNT(&selection.roots, uint64_t));
+
+        progress_expect(request->progress, "writing", 0, size.data_bytes);
         err = send_still_tree(sender);
+    }
     tree_batch_free(batch);
     selection_free(&selection);
     id_map_free(&sender->links);
