@@ -7,6 +7,7 @@ import random
 import resource
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
@@ -28,6 +29,8 @@ from system import (
 from workload import PER_DIRECTORY, run_phase
 
 LEVEL = 3
+COLD_IMPORT = "import, cold"
+EXPORT = "export to tar, cold"
 PEER_SECONDS = 15  # a peer that has taken this long in all is not run again
 REMOVERS = 16  # each mostly waits for the disk
 MEMORY_FILES = (100_000, 1_000_000)
@@ -90,13 +93,13 @@ def contests(balefs: Path, source: Path, store: Path) -> list[Contest]:
     importers = {"cp -a": (copy, 3.0), "mksquashfs": (squash, 1.0)}
     return [
         Contest("import, source cached", bring_in, importers, is_cold=False),
-        Contest("import, cold", bring_in, importers, is_cold=True),
-        Contest("export to tar, cold", take_out, {"tar c": (tar, 5.0)}, is_cold=True),
+        Contest(COLD_IMPORT, bring_in, importers, is_cold=True),
+        Contest(EXPORT, take_out, {"tar c": (tar, 5.0)}, is_cold=True),
     ]
 
 
-def output_of(home: Path, contest: int, name: str, turn: int) -> Path:
-    return home / f"out-{contest}-{name.split()[0]}-{turn}"
+def output_of(home: Path, task: str, name: str, turn: int) -> Path:
+    return home / f"{task}, {name} {turn}"
 
 
 def check_count(files: int, *command: object) -> None:
@@ -105,8 +108,9 @@ def check_count(files: int, *command: object) -> None:
         raise BenchError(f"balefs {command[1]} counted {found} files, and there are {files}")
 
 
-def check_tar(ours: Path, theirs: Path, source: Path) -> None:
-    """It was exported from an import, so this checks every name, byte and attribute of both."""
+def check_tar(home: Path, source: Path) -> None:
+    """It was exported from an import, so this checks both: names, bytes, modes and times."""
+    ours, theirs = (output_of(home, EXPORT, name, 0) for name in ("balefs", "tar c"))
     names = [
         {os.path.normpath(name) for name in run("tar", "-tf", tar).splitlines()}
         for tar in (ours, theirs)
@@ -121,15 +125,13 @@ def remove_copies(home: Path) -> None:
         list(removers.map(lambda path: run("rm", "-rf", path), list(home.glob("*/hr=*"))))
 
 
-def time_contest(
-    number: int, contest: Contest, runs: int, source: Path, home: Path
-) -> dict[str, list[Timing]]:
+def time_contest(contest: Contest, runs: int, source: Path, home: Path) -> dict[str, list[Timing]]:
     commands = {"balefs": contest.ours} | {name: peer[0] for name, peer in contest.peers.items()}
     timings: dict[str, list[Timing]] = {name: [] for name in commands}
     for turn in range(runs):
         for name, command in commands.items():
             if name == "balefs" or sum(done.seconds for done in timings[name]) < PEER_SECONDS:
-                words = command(output_of(home, number, name, turn))
+                words = command(output_of(home, contest.task, name, turn))
                 timings[name].append(timed(words, source, home, contest.is_cold))
     return timings
 
@@ -156,15 +158,15 @@ def measure_speed(options: argparse.Namespace, scratch: Path) -> Report:
     files = len(set(run("find", source, "!", "-type", "d", "-printf", r"%D:%i\n").split()))
     lines = [["Task", "balefs", "Peer", "Its time", "Times faster", "Target"]]
     figures = {}
-    for number, contest in enumerate(contests(balefs, source, output_of(home, 0, "balefs", 0))):
-        timings = time_contest(number, contest, options.runs, source, home)
+    for contest in contests(balefs, source, output_of(home, COLD_IMPORT, "balefs", 0)):
+        timings = time_contest(contest, options.runs, source, home)
         figures[contest.task] = {name: list(map(asdict, done)) for name, done in timings.items()}
         for name, (_, target) in contest.peers.items():
             factor = seconds(timings[name]) / seconds(timings["balefs"])
             times = [describe(timings["balefs"]), name, describe(timings[name]), f"{factor:.1f}"]
             lines.append([contest.task, *times, f"{target:g}: {verdict(factor >= target)}"])
-    check_tar(output_of(home, number, "balefs", 0), output_of(home, number, "tar", 0), source)
-    for store in home.glob("out-*/superblock"):
+    check_tar(home, source)
+    for store in home.glob("*/superblock"):
         check_count(files, balefs, "status", store.parent)
     remove_copies(home)
     heading = f"{count(files)} files, sync included: median (runs; most read from the disk)."
@@ -205,7 +207,10 @@ def measure_peaks(balefs: Path, source: Path, home: Path, files: int) -> dict[st
         "export to HAR": ["export", store, har],
         "import of that HAR": ["import", har, again],
     }
-    peaks = {task: peak_memory(balefs, *command) for task, command in commands.items()}
+    peaks = {}
+    for task, command in commands.items():
+        peaks[task] = peak_memory(balefs, *command)
+        print(f"{task}, {count(files)} files: {mebibytes(peaks[task])}", file=sys.stderr)
     check_count(files, balefs, "status", again)
     return peaks
 
