@@ -4,6 +4,7 @@
 #include "meta/numbers.h"
 #include "store/journal.h"
 #include "store/remote/binding.h"
+#include "store/remote/consent.h"
 
 /* Writes the objects that make up one file, from an offset on. */
 static int download_file(struct store *store, struct bucket *bucket, const struct state *state,
@@ -152,6 +153,8 @@ static int fill(struct image *image, enum role role, uint64_t next_inode)
     loader_discard(&image->loader);
     if (!err)
         err = binding_save(image->store, TIER_BINDING, &binding);
+    if (!err && !is_replica)
+        err = consent_give(image->store, &binding.address, image->errand->problem);
     return err ? err : store_finish_creation(image->store);
 }
 

@@ -155,6 +155,8 @@ teardown() {
     as nobody "$BALEFS" remote sync "$STORE"
     unmount_store
     install -d -o nobody "$WORK/other" "$WORK/restored"
+    balefs remote restore "$URL" "$WORK/restored"
+    balefs fsck "$WORK/restored"
     as nobody "$BALEFS" remote unset "$STORE"
     as nobody "$BALEFS" remote set "$STORE" "file://$WORK/other"
     refused 1 'root has not set that remote' remote sync "$STORE"
