@@ -156,11 +156,7 @@ int policy_find_key(const char *name, enum policy_key *key, struct problem *prob
     for (enum policy_key candidate = 0; candidate < POLICY_KEY_COUNT; candidate++)
         spelling_offer(&spelling, policy_key_name(candidate));
     problem_set(problem, 0, "unknown policy key '%s'", name);
-    if (spelling.closest)
-        problem_hint(problem, "did you mean '%s'? The keys are %s", spelling.closest,
-                     spelling.offered);
-    else
-        problem_hint(problem, "the keys are %s", spelling.offered);
+    spelling_hint(&spelling, "keys", problem);
     return -EINVAL;
 }
 

@@ -29,6 +29,7 @@ teardown() {
     unchanged "$REPLICA"
     not test -e "$REPLICA/new"
     not test -e "$REPLICA/.snapshots/first"
+    info_is '.files == 20' "$REPLICA/events"
 
     balefs snapshot create "$MNT" first
     touch -r "$MNT/events/00001.json" "$WORK/then"
@@ -43,6 +44,7 @@ teardown() {
     report_is '.state == 2' remote sync "$REPLICA"
     remember "$MNT"
     unchanged "$REPLICA"
+    info_is '.files == 19' "$REPLICA/events"
     test -e "$REPLICA/.snapshots/first/events/00002.json"
     fails_with 'read-only' touch "$REPLICA/more"
 

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "compactor/cat.h"
@@ -98,14 +99,8 @@ static int write_out(void *context, struct slice piece)
     cli_on_stop_signals(SIG_DFL);
     if (cli_interrupted())
         return -ECANCELED;
-    while (piece.size && !*err) {
-        ssize_t written = write(STDOUT_FILENO, piece.data, piece.size);
-
-        if (written >= 0)
-            piece = slice_of(piece.data + written, piece.size - (size_t)written);
-        else if (errno != EINTR)
-            *err = -errno;
-    }
+    if (!*err)
+        *err = descriptor_write(STDOUT_FILENO, piece);
     return *err;
 }
 
