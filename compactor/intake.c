@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "compactor/cleaner.h"
+#include "compactor/dedup.h"
 #include "compactor/new_segment.h"
 #include "fs/nameless.h"
 
@@ -163,47 +164,15 @@ bool intake_is_full(const struct intake *intake, size_t entries, size_t pieces)
            size + entries * INTAKE_ROW_BYTES > intake->room;
 }
 
-/* The searches return 1 for equal bytes. What cannot be read is no use as the only copy. */
-static int holds_same(struct intake *intake, const struct location *location, struct slice bytes)
-{
-    buffer_clear(&intake->candidate);
-    struct content_read read = {.location = *location,
-                                .size = location->size,
-                                .out = buffer_extend(&intake->candidate, bytes.size)};
-
-    if (!read.out)
-        return -ENOMEM;
-    return location->size == bytes.size && !reader_read(intake->volume->reader, &read) &&
-           !memcmp(read.out, bytes.data, bytes.size);
-}
-
-static int stored_is_same(struct intake *intake, uint64_t id, struct slice bytes)
-{
-    struct volume *volume = intake->volume;
-    unsigned pass = reader_enter(volume->reader);
-    struct container container;
-    struct content content;
-
-    mutex_lock(&volume->lock);
-    int result = content_get(volume->meta, id, &content);
-
-    if (!result)
-        result = container_get(volume->meta, content.location.container, &container);
-    mutex_unlock(&volume->lock);
-    if (!result && container_is_segment(container.id) && !container.damage)
-        result = holds_same(intake, &content.location, bytes);
-    reader_leave(volume->reader, pass);
-    return result == -ENOENT ? 0 : result;
-}
-
+/* The searches return 1 for equal bytes. */
 static int ticket_is_same(struct intake *intake, const struct ticket *ticket, struct slice bytes)
 {
     if (ticket->entry == NOT_WRITTEN)
-        return stored_is_same(intake, ticket->content, bytes);
+        return dedup_same_content(intake->volume, ticket->content, bytes, &intake->candidate);
     const struct location *location = &entry_at(intake, ticket->entry)->location;
 
     if (ticket->entry < intake->written_count)
-        return holds_same(intake, location, bytes);
+        return dedup_same_at(intake->volume, location, bytes, &intake->candidate);
     return !slice_compare(slice_of(intake->round.data + location->offset, location->size), bytes);
 }
 
@@ -246,7 +215,8 @@ static int find_in_store(struct intake *intake, const struct segment_entry *want
                          struct slice bytes, uint64_t *twin)
 {
     int err = hints_find(&intake->task->compactor->hints, intake->volume, wanted, 1, twin);
-    int same = err || !*twin ? err : stored_is_same(intake, *twin, bytes);
+    int same =
+        err || !*twin ? err : dedup_same_content(intake->volume, *twin, bytes, &intake->candidate);
 
     return same > 0 ? hold(intake, *twin) : same;
 }
