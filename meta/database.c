@@ -172,6 +172,15 @@ static void close_view_cursor(struct database *database, size_t table)
     finger->state = NOWHERE;
 }
 
+/* Some bad pages make LMDB refuse all further use of the transaction, and a cursor may point
+ * anywhere. If there can be no new view, later seeks give -EIO. */
+static int survive_damage(struct database *database, int err)
+{
+    if (err == -EUCLEAN)
+        (void)database_refresh(database);
+    return err;
+}
+
 int database_seek(struct database *database, enum table table, struct slice from, struct row *row)
 {
     struct finger *finger = &database->fingers[table];
@@ -181,11 +190,9 @@ int database_seek(struct database *database, enum table table, struct slice from
         return -ENOENT;
     int err = database->view ? guard_run(seek_guarded, &seek) : -EIO;
 
-    if (err == -EUCLEAN)
-        close_view_cursor(database, table); /* it may point anywhere */
     if (!err)
         finger->page = (uintptr_t)row->key.data / SMALLEST_PAGE;
-    return err;
+    return survive_damage(database, err);
 }
 
 static int seek_intact_guarded(void *context)
@@ -216,6 +223,7 @@ int database_seek_intact(struct database *database, enum table table, struct sli
     int err = database->view ? guard_run(seek_intact_guarded, &seek) : -EIO;
 
     close_view_cursor(database, table);
+    (void)database_refresh(database); /* it has met damage; see survive_damage() */
     return err;
 }
 

@@ -3,7 +3,8 @@
  * so do the counts that the tables keep of each other.
  *
  * The store's lock keeps other processes out, so LMDB's own locking is off. That leaves two rules:
- * 1. One thread at a time seeks, in a view that stays as it is until database_refresh().
+ * 1. One thread at a time seeks, in a view that stays as it is until database_refresh(), or
+ *    until a seek meets damage.
  * 2. One thread at a time writes or scans, and the view is refreshed between any
  *    two writes, since a write reuses the pages of all but the last state.
  */

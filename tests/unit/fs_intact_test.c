@@ -12,6 +12,12 @@ static void flip_name(uint8_t *page, uint8_t *name)
     name[strlen(numbered("name", VICTIM))] ^= 1; /* the start of its value */
 }
 
+static void ruin_page(uint8_t *page, uint8_t *name)
+{
+    (void)name;
+    memset(page, 0, LMDB_PAGE);
+}
+
 static void hide_last_row(uint8_t *page, uint8_t *name)
 {
     uint16_t slots_end;
@@ -88,6 +94,14 @@ static void a_damaged_row_costs_one_name(void **state)
     assert_int_equal(count_losses(&fixture, -EIO), 1);
 }
 
+static void a_ruined_page_costs_its_names(void **state)
+{
+    struct fixture fixture = with_harm(ruin_page);
+
+    (void)state;
+    assert_in_range(count_losses(&fixture, -EIO), 2, FILES / 3);
+}
+
 static void a_listing_notices_a_name_that_a_page_header_hides(void **state)
 {
     struct fixture fixture = with_harm(hide_last_row);
@@ -100,6 +114,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_damaged_row_costs_one_name),
+        cmocka_unit_test(a_ruined_page_costs_its_names),
         cmocka_unit_test(a_listing_notices_a_name_that_a_page_header_hides),
     };
 
