@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "fs/attributes.h"
-#include "fs/loan.h"
+#include "fs/read.h"
 
 static int get_regular(struct volume *volume, uint64_t number, struct inode *inode)
 {
@@ -45,9 +45,13 @@ static ssize_t plan_reads(struct volume *volume, uint64_t number, uint8_t *data,
     return buffer_error(reads) ? -ENOMEM : (ssize_t)(end - offset);
 }
 
-/* The loan may be NULL. */
+struct manner {
+    struct loan *loan; /* or NULL */
+    bool in_scan;
+};
+
 static ssize_t read_bytes(struct volume *volume, uint64_t inode, void *data, size_t size,
-                          uint64_t offset, struct loan *loan)
+                          uint64_t offset, struct manner manner)
 {
     struct buffer reads = {0};
     uint64_t damaged = 0;
@@ -58,7 +62,10 @@ static ssize_t read_bytes(struct volume *volume, uint64_t inode, void *data, siz
 
     mutex_unlock(&volume->lock);
     for (size_t i = 0; result > 0 && i < BUFFER_COUNT(&reads, struct content_read); i++) {
-        const struct content_read *read = &BUFFER_ITEMS(&reads, struct content_read)[i];
+        struct content_read *read = &BUFFER_ITEMS(&reads, struct content_read)[i];
+        struct loan *loan = manner.loan;
+
+        read->in_scan = manner.in_scan;
         int err = loan && read->size == (size_t)result
                       ? reader_borrow(volume->reader, read, &loan->block, &loan->bytes)
                       : reader_read(volume->reader, read);
@@ -77,14 +84,19 @@ static ssize_t read_bytes(struct volume *volume, uint64_t inode, void *data, siz
 
 ssize_t volume_read(struct volume *volume, uint64_t inode, void *data, size_t size, uint64_t offset)
 {
-    return read_bytes(volume, inode, data, size, offset, NULL);
+    return read_bytes(volume, inode, data, size, offset, (struct manner){0});
 }
 
 ssize_t volume_borrow(struct volume *volume, uint64_t inode, void *room, size_t size,
                       uint64_t offset, struct loan *loan)
 {
     *loan = (struct loan){.bytes = room};
-    return read_bytes(volume, inode, room, size, offset, loan);
+    return read_bytes(volume, inode, room, size, offset, (struct manner){.loan = loan});
+}
+
+ssize_t volume_read_in_scan(struct volume *volume, uint64_t inode, void *data, size_t size)
+{
+    return read_bytes(volume, inode, data, size, 0, (struct manner){.in_scan = true});
 }
 
 /* Moves *offset on by a bounded number of extents. Returns 1 if that was not enough. */

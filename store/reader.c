@@ -202,9 +202,10 @@ int reader_borrow(struct reader *reader, const struct content_read *read, struct
     if (err || !block || start + read->size > block->size)
         return failed(reader, &read->location, err ? err : -EUCLEAN);
     *bytes = block->data + start;
-    /* Nor is a large file's block asked for again, once a stream has come to its end. */
-    if (read->location.size == block->size && read->size >= STREAM_READ &&
-        start + read->size == block->size)
+    bool in_stream = read->location.size == block->size && read->size >= STREAM_READ;
+
+    /* Nor is one that a scan, or a large file's reader, has come to the end of. */
+    if ((read->in_scan || in_stream) && start + read->size == block->size)
         cache_drop(reader->cache, block);
     return 0;
 }

@@ -19,8 +19,9 @@ struct content_read {
     uint32_t offset; /* in the content */
     uint32_t size;
     uint8_t *out;
-    size_t tag; /* the caller's */
-    int result; /* set by reader_read_many() */
+    size_t tag;   /* the caller's */
+    int result;   /* set by reader_read_many() */
+    bool in_scan; /* its block is not kept if this is the end of it */
 };
 
 int reader_open(struct store *store, uint64_t cache_size, struct reader **out);

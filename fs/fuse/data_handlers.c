@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "fs/fuse/session.h"
-#include "fs/loan.h"
+#include "fs/read.h"
 
 #define INVALIDATION_PATIENCE (50 * MILLISECOND)
 

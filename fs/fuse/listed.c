@@ -26,6 +26,13 @@ struct run {
     uint64_t end;
 };
 
+/* How far a scan may be read ahead. */
+struct reach {
+    uint64_t first;
+    uint64_t limit;
+    uint64_t weight;
+};
+
 struct listed {
     uint64_t mask;
     uint64_t count;
@@ -35,6 +42,7 @@ struct listed {
     struct run runs[MOST_RUNS];
     unsigned first_run;
     unsigned run_count;
+    struct reach unlisted; /* what was left of the last one that ran past the end */
 };
 
 struct listed *listed_create(unsigned bits)
@@ -103,22 +111,26 @@ static uint64_t weigh_run_behind(struct listed *listed, uint64_t number)
     return files < LEAST_RUN ? 0 : weight;
 }
 
-static bool want_run(struct listed *listed, uint64_t first, uint64_t budget)
+static bool want_run(struct listed *listed, struct reach reach)
 {
-    uint64_t limit = min_u64(listed->count, first + MOST_FILES_AHEAD);
     struct run run = {0};
+    uint64_t number = reach.first;
 
-    for (uint64_t number = first; number < limit; number++) {
+    if (listed->run_count == MOST_RUNS)
+        return false;
+    for (; number < min_u64(listed->count, reach.limit); number++) {
         struct note *note = note_of(listed, number);
 
-        if (note->weight > budget)
+        if (note->weight > reach.weight)
             break;
-        budget -= note->weight;
+        reach.weight -= note->weight;
         if (note->state != UNREAD || number % MARKER_EVERY == 0)
             continue;
         note->state = WANTED;
         run = (struct run){run.end ? run.next : number, number + 1};
     }
+    if (number >= listed->count)
+        listed->unlisted = (struct reach){listed->count, reach.limit, reach.weight};
     if (run.end)
         listed->runs[(listed->first_run + listed->run_count++) % MOST_RUNS] = run;
     return run.end != 0;
@@ -133,9 +145,18 @@ bool listed_note_miss(struct listed *listed, uint64_t inode)
     uint64_t number = listed->count - 1 - ((listed->count - 1 - place) & listed->mask);
 
     listed->notes[place].state = READ;
-    return listed->run_count < MOST_RUNS &&
-           want_run(listed, number + HEAD_START,
-                    min_u64(GROWTH * weigh_run_behind(listed, number), MOST_WEIGHT_AHEAD));
+    uint64_t weight = min_u64(GROWTH * weigh_run_behind(listed, number), MOST_WEIGHT_AHEAD);
+    uint64_t first = number + HEAD_START;
+
+    return weight && want_run(listed, (struct reach){first, first + MOST_FILES_AHEAD, weight});
+}
+
+bool listed_follow_scan(struct listed *listed)
+{
+    struct reach reach = listed->unlisted;
+
+    listed->unlisted = (struct reach){0};
+    return listed->count - reach.first <= listed->mask && want_run(listed, reach);
 }
 
 uint64_t listed_take(struct listed *listed)

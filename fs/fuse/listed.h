@@ -31,6 +31,10 @@ void listed_add(struct listed *listed, uint64_t inode, uint64_t size);
 /* A reader did not find this file in the kernel's cache. Returns true if more is now wanted. */
 bool listed_note_miss(struct listed *listed, uint64_t inode);
 
+/* Lets a scan that came to the end of what was listed run on into the files added since, so that
+ * they are read while their directory is still being listed. Returns true if more is now wanted. */
+bool listed_follow_scan(struct listed *listed);
+
 /* The next file to read ahead, or 0. */
 uint64_t listed_take(struct listed *listed);
 

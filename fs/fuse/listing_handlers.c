@@ -136,6 +136,8 @@ static void list(fuse_req_t request, fuse_ino_t inode, size_t capacity, off_t of
                         .cookie = (uint64_t)offset,
                         .data = malloc(capacity),
                         .capacity = capacity};
+
+    pusher_before_listing(pusher_of(request));
     int err = page.data ? fill_page(&page, inode) : -ENOMEM;
 
     /* What came before an error is good, and the next request meets the error again. */

@@ -6,9 +6,12 @@
 #include <sys/mman.h>
 #include <sys/uio.h>
 
+#include "base/clock.h"
 #include "fs/fuse/listed.h"
 #include "fs/lifetime.h"
+#include "fs/read.h"
 
+#define SCAN_PAUSE SECOND /* after which a listing is no longer part of the scan */
 enum {
     LISTED_BITS = 21,
     SOURCE_SIZE = 2 * LISTED_MAX_SIZE, /* so that a file which has grown past that shows */
@@ -34,6 +37,7 @@ struct pusher {
     pthread_cond_t more_wanted;
     pthread_cond_t push_ended;
     struct listed *listed;
+    uint64_t last_miss; /* on clock_steady() */
     bool stopping;
     uint64_t inode; /* being pushed, or 0 */
     enum stage stage;
@@ -69,7 +73,7 @@ static void push(struct pusher *pusher, uint64_t inode)
     pusher->stage = FETCHING;
     mutex_unlock(&pusher->lock);
     if (!volume_mark_pin(volume, inode, MARK_USED))
-        size = volume_read(volume, inode, pusher->source, SOURCE_SIZE, 0);
+        size = volume_read_in_scan(volume, inode, pusher->source, SOURCE_SIZE);
     bool fits = size > 0 && size <= LISTED_MAX_SIZE;
 
     if (fits)
@@ -159,6 +163,17 @@ void pusher_free(struct pusher *pusher)
     free(pusher);
 }
 
+void pusher_before_listing(struct pusher *pusher)
+{
+    mutex_lock(&pusher->lock);
+    bool wanted =
+        clock_steady() - pusher->last_miss < SCAN_PAUSE && listed_follow_scan(pusher->listed);
+
+    mutex_unlock(&pusher->lock);
+    if (wanted)
+        condition_signal(&pusher->more_wanted);
+}
+
 void pusher_note_listed(struct pusher *pusher, const struct stat *st)
 {
     if (!S_ISREG(st->st_mode))
@@ -188,6 +203,7 @@ void pusher_before_read(struct pusher *pusher, uint64_t inode)
     cancel(pusher, inode, 0);
     bool wanted = listed_note_miss(pusher->listed, inode);
 
+    pusher->last_miss = clock_steady();
     mutex_unlock(&pusher->lock);
     if (wanted)
         condition_signal(&pusher->more_wanted);

@@ -26,6 +26,9 @@ int pusher_start(struct volume *volume, int device, _Atomic uint64_t *pushed, st
 void pusher_stop(struct pusher *pusher);
 void pusher_free(struct pusher *pusher);
 
+/* Before each page of a listing: the kernel now holds the files of the pages before it. */
+void pusher_before_listing(struct pusher *pusher);
+
 /* For each entry that a listing pins. The volume's lock may be held. */
 void pusher_note_listed(struct pusher *pusher, const struct stat *st);
 

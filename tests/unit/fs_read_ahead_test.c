@@ -52,6 +52,33 @@ static void a_scan_misses_little_more_than_the_markers(void **state)
     assert_in_range(scan(list_files(14, FILES, 4000), FILES, 2, &ahead), 100, 110);
 }
 
+static unsigned list_more_and_count_wanted(struct listed *listed, uint64_t first, uint64_t count)
+{
+    unsigned wanted = 0;
+
+    for (uint64_t inode = first; inode < first + count; inode++)
+        listed_add(listed, inode, 4000);
+    listed_follow_scan(listed);
+    while (listed_take(listed))
+        wanted++;
+    return wanted;
+}
+
+static void a_scan_runs_on_into_the_next_listing_and_no_further(void **state)
+{
+    struct listed *listed = listed_create(14);
+
+    (void)state;
+    assert_int_equal(list_more_and_count_wanted(listed, 1, MARKER_EVERY), 0);
+    for (uint64_t inode = 1; inode <= MARKER_EVERY; inode++)
+        listed_note_miss(listed, inode);
+    assert_int_equal(listed_take(listed), 0);
+    assert_int_equal(list_more_and_count_wanted(listed, 1000, 100), 99); /* less a marker */
+    assert_in_range(list_more_and_count_wanted(listed, 2000, 1000), 400, 4 * MARKER_EVERY - 100);
+    assert_int_equal(list_more_and_count_wanted(listed, 4000, 1000), 0);
+    listed_free(listed);
+}
+
 static void read_ahead_is_bounded_in_bytes(void **state)
 {
     uint64_t ahead = 0;
@@ -181,6 +208,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_scan_misses_little_more_than_the_markers),
+        cmocka_unit_test(a_scan_runs_on_into_the_next_listing_and_no_further),
         cmocka_unit_test(read_ahead_is_bounded_in_bytes),
         cmocka_unit_test(scattered_reads_large_files_and_forgotten_ones_start_nothing),
         cmocka_unit_test(a_file_that_was_used_or_forgotten_is_not_pushed),
