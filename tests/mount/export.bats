@@ -62,6 +62,14 @@ no_leftovers() {
     cmp "$MNT"/{one,table/dt=1}/00001.json
 }
 
+@test "a tar that leaves the page cache as it grows comes out whole" {
+    mkdir source
+    head -c 48M /dev/zero >source/large
+    balefs import source "$STORE"
+    balefs export "$STORE" all.tar
+    tar -C source --compare -f all.tar large
+}
+
 @test "a tar is compressed as its name says, and a socket is named and left out" {
     land source 2
     balefs import source "$STORE"
@@ -78,7 +86,8 @@ no_leftovers() {
 }
 
 @test "an export decodes each block about once, even where the names of segments interleave" {
-    mount_store pack_after=1h,cache_size=1M
+    mount_store pack_after=1h
+    balefs policy set "$MNT" block_size=32K
     local turn
     for turn in 1 2 3; do
         land "batch-$turn" 300 "$turn"

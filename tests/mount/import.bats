@@ -188,7 +188,9 @@ rewrite_until_newer() {
     launch_with "$TEST_BIN/forbid_io_uring" setup
     report_is '.files == 4500 and .bytes_shared == .bytes_in' import source "$STORE:/without"
     launch_directly
-    balefs export "$STORE:/without" - | tar -C source --compare
+    balefs export "$STORE:/without" all.tar # in several batches too
+    tar -C source --compare -f all.tar
+    equal "$(tar -tf all.tar | wc -l)" 4501
 }
 
 @test "a truncated or damaged tar is named, and what was whole is kept" {

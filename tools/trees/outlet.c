@@ -7,7 +7,7 @@
 #include "base/descriptor.h"
 #include "base/thread.h"
 
-enum { BUFFER_SIZE = 4 << 20 };
+enum { BUFFER_SIZE = 4 << 20, LEFT_IN_CACHE = 32 << 20 };
 
 static void *write_leaving(void *argument)
 {
@@ -16,6 +16,11 @@ static void *write_leaving(void *argument)
     outlet->write_err = descriptor_write(outlet->fd, buffer_slice(&outlet->leaving));
     /* So that the disk works while we do, and not only at the final sync. A pipe refuses. */
     (void)sync_file_range(outlet->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    off_t end = lseek(outlet->fd, 0, SEEK_CUR);
+
+    /* The same pages then serve again, and what others have cached stays. Only clean ones go. */
+    if (end > LEFT_IN_CACHE)
+        (void)posix_fadvise(outlet->fd, 0, end - LEFT_IN_CACHE, POSIX_FADV_DONTNEED);
     return NULL;
 }
 

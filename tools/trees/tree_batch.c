@@ -42,26 +42,26 @@ static bool plan_reads(struct tree_batch *batch, const struct inode *inode)
         struct content_read read = {.location = piece.content.location,
                                     .offset = piece.extent.content_offset,
                                     .size = (uint32_t)piece.extent.length,
-                                    .tag = BUFFER_COUNT(&batch->items, struct tree_item)};
+                                    .tag = BUFFER_COUNT(&batch->next.items, struct tree_item)};
 
         buffer_append(&batch->reads, &read, sizeof read);
         at = extent_end(&piece.extent);
     }
-    return !inode->size || buffer_extend(&batch->data, inode->size);
+    return !inode->size || buffer_extend(&batch->next.data, inode->size);
 }
 
 static void add_item(struct tree_batch *batch, const char *name, const struct inode *inode,
                      struct tree_item item)
 {
-    item.name = batch->names.size;
-    item.data = batch->data.size;
+    item.name = batch->next.names.size;
+    item.data = batch->next.data.size;
     if (inode) {
         inode_to_stat(inode, &item.stat);
         item.has_xattrs = inode->flags & INODE_HAS_XATTRS;
         item.is_read = S_ISREG(inode->mode) && plan_reads(batch, inode);
     }
-    buffer_append(&batch->names, name, strlen(name) + 1);
-    buffer_append(&batch->items, &item, sizeof item);
+    buffer_append(&batch->next.names, name, strlen(name) + 1);
+    buffer_append(&batch->next.items, &item, sizeof item);
 }
 
 static void add_entry(struct tree_batch *batch, const char *name, const struct inode *inode,
@@ -108,24 +108,24 @@ static int step(struct tree_batch *batch)
 
 static bool has_room(const struct tree_batch *batch)
 {
-    return batch->levels.size && BUFFER_COUNT(&batch->items, struct tree_item) < BATCH_ITEMS &&
+    return batch->levels.size && BUFFER_COUNT(&batch->next.items, struct tree_item) < BATCH_ITEMS &&
            BUFFER_COUNT(&batch->reads, struct content_read) < BATCH_READS &&
-           batch->data.size < BATCH_BYTES;
+           batch->next.data.size < BATCH_BYTES;
 }
 
-static int collect_some(struct tree_batch *batch, uint64_t root)
+static int collect_some(struct tree_batch *batch)
 {
     struct inode inode;
     int err = 0;
 
     mutex_lock(&batch->volume->lock);
-    if (!batch->started && !(err = inode_get(batch->volume->meta, root, &inode)))
+    if (!batch->started && !(err = inode_get(batch->volume->meta, batch->root, &inode)))
         add_entry(batch, "", &inode, false);
     batch->started = true;
     for (unsigned i = 0; !err && i < STEPS_PER_LOCK && has_room(batch); i++)
         err = step(batch);
     mutex_unlock(&batch->volume->lock);
-    return batch->items.failed || batch->names.failed || batch->data.failed ||
+    return batch->next.items.failed || batch->next.names.failed || batch->next.data.failed ||
                    batch->levels.failed || batch->reads.failed
                ? -ENOMEM
                : err;
@@ -157,38 +157,64 @@ static int read_all(struct tree_batch *batch)
     size_t count = BUFFER_COUNT(&batch->reads, struct content_read);
 
     for (size_t i = 0, at = 0; i < count; at += reads[i++].size)
-        reads[i].out = batch->data.data + at;
+        reads[i].out = batch->next.data.data + at;
     int err = count ? parallel_for(thread_count(batch), thread_count(batch), read_share, batch) : 0;
 
     for (size_t i = 0; i < count; i++)
-        BUFFER_ITEMS(&batch->items, struct tree_item)[reads[i].tag].is_read &= !reads[i].result;
+        BUFFER_ITEMS(&batch->next.items, struct tree_item)
+    [reads[i].tag].is_read &= !reads[i].result;
     return err;
+}
+
+static void *fetch(void *argument)
+{
+    struct tree_batch *batch = argument;
+    unsigned ticket = reader_enter(batch->volume->reader);
+
+    buffer_clear(&batch->next.items);
+    buffer_clear(&batch->next.names);
+    buffer_clear(&batch->next.data);
+    buffer_clear(&batch->reads);
+    while (!batch->err && (!batch->started || has_room(batch)))
+        batch->err = collect_some(batch);
+    if (!batch->err)
+        batch->err = read_all(batch);
+    reader_leave(batch->volume->reader, ticket);
+    return NULL;
 }
 
 int tree_batch_next(struct tree_batch *batch, uint64_t root)
 {
-    unsigned ticket = reader_enter(batch->volume->reader);
-    int err = 0;
-
-    if (!batch->started)
+    if (batch->is_ahead) {
+        thread_join(batch->thread);
+    } else {
+        batch->root = root;
         batch->cpus = thread_cpu_count();
-    buffer_clear(&batch->items);
-    buffer_clear(&batch->names);
-    buffer_clear(&batch->data);
-    buffer_clear(&batch->reads);
-    while (!err && (!batch->started || has_room(batch)))
-        err = collect_some(batch, root);
-    if (!err)
-        err = read_all(batch);
-    reader_leave(batch->volume->reader, ticket);
+        fetch(batch);
+    }
+    struct tree_entries spent = batch->ready;
+    int err = batch->err;
+
+    batch->ready = batch->next;
+    batch->next = spent;
+    batch->is_ahead =
+        !err && batch->levels.size && !thread_start(&batch->thread, "balefs-fetch", fetch, batch);
     return err;
+}
+
+static void free_entries(struct tree_entries *entries)
+{
+    buffer_free(&entries->items);
+    buffer_free(&entries->names);
+    buffer_free(&entries->data);
 }
 
 void tree_batch_free(struct tree_batch *batch)
 {
-    buffer_free(&batch->items);
-    buffer_free(&batch->names);
-    buffer_free(&batch->data);
+    if (batch->is_ahead)
+        thread_join(batch->thread);
+    free_entries(&batch->ready);
+    free_entries(&batch->next);
     buffer_free(&batch->levels);
     buffer_free(&batch->reads);
 }

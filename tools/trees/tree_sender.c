@@ -215,7 +215,8 @@ static int send_first_name(struct sender *sender, const struct tree_item *item, 
     }
     open_entry(sender, item, name, target);
     if (item->is_read && st->st_size)
-        emit_data(sender, 0, slice_of(sender->batch.data.data + item->data, (size_t)st->st_size));
+        emit_data(sender, 0,
+                  slice_of(sender->batch.ready.data.data + item->data, (size_t)st->st_size));
     if (is_streamed && sender->is_for_archive)
         err = pass_over_data(sender, st, PASS_MAP);
     if (is_streamed && !err)
@@ -249,7 +250,7 @@ static void send_file(struct sender *sender, const struct tree_item *item, const
 
 static void send_item(struct sender *sender, const struct tree_item *item)
 {
-    const char *name = (const char *)sender->batch.names.data + item->name;
+    const char *name = (const char *)sender->batch.ready.names.data + item->name;
 
     if (item->err)
         emit_error(sender, TREE_UNREADABLE, name, item->err);
@@ -263,13 +264,14 @@ static void send_item(struct sender *sender, const struct tree_item *item)
 
 static int send_tree(struct sender *sender, uint64_t root)
 {
-    const struct buffer *items = &sender->batch.items;
+    const struct buffer *items = &sender->batch.ready.items;
     int err = 0;
 
     while (!sender->stream_err && !(err = tree_batch_next(&sender->batch, root)) && items->size) {
         for (size_t i = 0; !sender->stream_err && i < BUFFER_COUNT(items, struct tree_item); i++)
             send_item(sender, BUFFER_ITEMS(items, struct tree_item) + i);
     }
+    tree_batch_free(&sender->batch);
     flush(sender);
     return err ? err : sender->stream_err;
 }
@@ -321,7 +323,6 @@ int tree_send(struct request *request)
         progress_expect(request->progress, "writing", 0, size.data_bytes);
         err = send_still_tree(sender);
     }
-    tree_batch_free(batch);
     selection_free(&selection);
     id_map_free(&sender->links);
     buffer_free(&sender->piece);
