@@ -18,6 +18,16 @@ def balefs(*arguments):
     ).stdout
 
 
+def said_by(*arguments, exit_code=0):
+    """Both outputs of a command that must exit so."""
+    command = [BALEFS, *map(str, arguments)]
+    done = subprocess.run(
+        command, check=False, capture_output=True, text=True, timeout=PATIENCE_SECONDS
+    )
+    assert done.returncode == exit_code, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
 def report(command, path):
     return json.loads(balefs(command, path, "--json"))
 

@@ -13,7 +13,7 @@ import pyarrow.csv
 import pyarrow.dataset
 import pyarrow.json
 import pyarrow.parquet
-from driver import BALEFS, PATIENCE_SECONDS, balefs, mount
+from driver import PATIENCE_SECONDS, balefs, mount, said_by
 from pyarrow.parquet import encryption
 from session import spark_session
 
@@ -69,13 +69,7 @@ def data_files(directory):
 
 
 def merge(directory, exit_code=0):
-    """Returns what the command said."""
-    command = [BALEFS, "merge", directory, "--min-age", "0"]
-    done = subprocess.run(
-        command, check=False, capture_output=True, text=True, timeout=PATIENCE_SECONDS
-    )
-    assert done.returncode == exit_code, done.stdout + done.stderr
-    return done.stdout + done.stderr
+    return said_by("merge", directory, "--min-age", "0", exit_code=exit_code)
 
 
 def check_merge(directory, outputs, readers):

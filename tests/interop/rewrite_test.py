@@ -1,10 +1,9 @@
 """`balefs merge --rewrite` on what Spark writes: Spark and pyarrow must read the same rows."""
 
 import json
-import subprocess
 
 import pyarrow.parquet
-from driver import BALEFS, balefs, mount
+from driver import balefs, mount, said_by
 from session import spark_session
 
 ROWS, FILES = 600, 6
@@ -62,9 +61,8 @@ def scenario(home, mountpoint):
     write(spark, table, TIME)
     schema, rows = read(spark, table)
     names = sorted(table.iterdir())
-    command = [BALEFS, "merge", table, "--min-age", "0", "--rewrite"]
-    refusal = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert refusal.returncode == 1 and "'time' would change from INT96" in refusal.stderr
+    refusal = said_by("merge", table, "--min-age", "0", "--rewrite", exit_code=1)
+    assert "'time' would change from INT96" in refusal
     assert sorted(table.iterdir()) == names
     rewrite(table, "--rewrite", "--allow-changes")
     assert read(spark, table) == (schema, sorted(rows))

@@ -4,6 +4,7 @@
 #include "tools/cli.h"
 #include "tools/command.h"
 #include "tools/daemon/daemon.h"
+#include "tools/daemon/fusermount.h"
 #include "tools/daemon/mountpoint.h"
 #include "tools/path.h"
 #include "tools/remote/location.h"
@@ -63,7 +64,7 @@ static int check(const struct arguments *arguments, struct daemon_config *config
         err = refuse_nested_remote(&config->replica.address, config->store, config->mountpoint,
                                    problem);
     if (!err)
-        err = mountpoint_check_fuse(config->options.allow_other, problem);
+        err = fusermount_check(config->options.allow_other, problem);
     return err ? err : mountpoint_prepare(config->mountpoint, problem);
 }
 

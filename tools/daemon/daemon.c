@@ -219,8 +219,7 @@ static int stop(struct daemon *daemon, struct problem *problem)
 {
     exporter_stop(daemon->exporter);
     control_stop(daemon->control);
-    if (daemon->mount)
-        mount_close(daemon->mount);
+    mount_close(daemon->mount);
     if (daemon->service.compactor)
         compactor_close(daemon->service.compactor);
     struct volume *volume = daemon->service.volume;

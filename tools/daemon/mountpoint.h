@@ -1,12 +1,9 @@
-/* tools/daemon/mountpoint.h: making sure that a mount can work, and taking one away. */
+/* tools/daemon/mountpoint.h: making sure that a directory can take a mount, and taking one away. */
 #ifndef BALEFS_TOOLS_MOUNTPOINT_H
 #define BALEFS_TOOLS_MOUNTPOINT_H
 
 #include "base/report.h"
 #include "tools/daemon/mount_table.h"
-
-/* Checks that this user can mount a FUSE filesystem. */
-int mountpoint_check_fuse(bool allow_other, struct problem *problem);
 
 /* Checks that a resolved path is an empty directory with nothing mounted on it. A balefs mount
  * whose daemon has died is cleared first. */
