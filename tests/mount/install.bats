@@ -1,6 +1,8 @@
 #!/usr/bin/env bats
-# What is installed: the package, mount(8)'s helper, the service unit and the completions.
+# What is installed: the package, mount(8)'s helper, the service unit and the completions; and
+# what docs/operations.md says of running beside other software.
 # bats file_tags=slow
+# shellcheck disable=SC2030,SC2031 # each test has its own MNT
 
 load helpers
 
@@ -40,7 +42,7 @@ use_package() {
     make_target deb
     equal "$(dpkg-deb --ctrl-tarfile build/*.deb | tar -t | xargs)" './ ./control'
     dpkg-deb --extract build/*.deb root
-    echo "$STORE $MNT balefs noatime,nofail,_netdev,x-systemd.automount,pack_after=1h" >fstab
+    echo "$STORE $MNT balefs noatime,nofail,users,_netdev,x-systemd.automount,pack_after=1h" >fstab
     timeout 200 unshare --mount bash -c "$(declare -f use_package); use_package" 3>&-
     matches "$(<refusal)" 'add -o create.*status 32'
     status_is '.files > 20 and .segments == 1' "$STORE"
@@ -62,6 +64,30 @@ assert manager.recv(64) == b"READY=1"'
     record_process "$DAEMON"
     await "$JOB"
     unchanged "$MNT"
+}
+
+# bats test_tags=root
+@test "an immutable mount point keeps writers out while it is bare, and still mounts" {
+    use_small_disk 64M
+    MNT=$DISK/mnt
+    mkdir "$MNT"
+    chattr +i "$MNT"
+    fails_with 'not permitted' touch "$MNT/file"
+    mount_store
+    touch "$MNT/file"
+}
+
+@test "inotify sees what programs do, and not what a command does" {
+    land plain 1
+    mount_store
+    "$PYTHON" -c 'import ctypes, os, subprocess, sys
+libc, IN_CREATE = ctypes.CDLL(None), 0x100
+watcher = libc.inotify_init()
+assert libc.inotify_add_watch(watcher, os.fsencode(sys.argv[1]), IN_CREATE) > 0
+subprocess.run([os.environ["BALEFS"], "import", "plain", sys.argv[1] + "/imported"], check=True)
+os.mkdir(sys.argv[1] + "/made")
+events = os.read(watcher, 4096)
+assert b"made" in events and b"imported" not in events' "$MNT"
 }
 
 # bash_offers WORD...: the last is being typed.

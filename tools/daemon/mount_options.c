@@ -45,8 +45,9 @@ void mount_options_init(struct mount_options *options, bool as_root)
 /* What a line of fstab says to mount(8) and systemd, and what is so anyway. */
 static bool needs_no_action(const char *name)
 {
-    static const char *const words[] = {"defaults", "auto",  "noauto",  "nofail",   "_netdev",
-                                        "nouser",   "async", "comment", "relatime", "nodiratime"};
+    static const char *const words[] = {"defaults", "auto",    "noauto",   "nofail",
+                                        "_netdev",  "user",    "users",    "nouser",
+                                        "async",    "comment", "relatime", "nodiratime"};
 
     for (size_t i = 0; i < COUNT_OF(words); i++) {
         if (!strcmp(name, words[i]))
