@@ -28,6 +28,7 @@ CHOSEN_FUZZERS := $(or $(FUZZ_TARGETS:%=$(BUILD)/tests/fuzz/%_fuzz),$(FUZZERS))
 SUPPORT_OBJECTS := $(call objects_of,tests/support/*.c)
 TEST_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/*/*.c tests/*/*/*.c))
 TEST_LIBS = -lcmocka $(ALL_LIBS)
+$(BUILD)/tests/unit/remote_s3_test: private TEST_LIBS += -lmicrohttpd # it plays the server
 
 $(TEST_OBJECTS): $(BUILD)/%.o: %.c | build-packages
 	$(call compile,$(WARNINGS))
