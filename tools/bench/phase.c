@@ -154,11 +154,18 @@ static int show_progress(const struct team *team, const struct progress *progres
     const struct bench_job *job = team->job;
     uint64_t operations = 0;
     uint64_t bytes = 0;
+    uint64_t goal = 0;
 
     for (size_t i = 0; i < job->workers; i++) {
+        goal += team->members[i].end - team->members[i].first;
         operations += team->members[i].worker.operations;
         bytes += team->members[i].worker.bytes;
     }
+    if (job->duration && operations) /* its time may run out first */
+        goal = min_u64(goal, (uint64_t)((double)operations * (double)job->duration /
+                                        (double)(clock_steady() - team->started)));
+    progress_expect(progress, job->phase->name, job->phase->is_large ? 0 : goal,
+                    job->phase->is_large ? goal * CONTENT_CHUNK_SIZE : 0);
     return progress_update(progress, job->phase->name, job->phase->is_large ? 1 : operations,
                            bytes);
 }
