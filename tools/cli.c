@@ -57,9 +57,19 @@ int cli_start(void)
     return 0;
 }
 
+static bool is_output_lost;
+
+void cli_lose_output(void)
+{
+    cli_error("cannot make the report: out of memory");
+    is_output_lost = true;
+}
+
 int cli_finish(int status)
 {
     cli_erase_progress();
+    if (is_output_lost && !status)
+        status = EXIT_FAILURE;
     if (!fflush(stdout) && !ferror(stdout))
         return status;
     if (errno != EPIPE)
@@ -124,7 +134,7 @@ void cli_print_verdict(const char *label, bool is_good, const char *text)
 int cli_print_json(json_t *fields)
 {
     if (!fields) {
-        cli_error("cannot make the report: out of memory");
+        cli_lose_output();
         return -ENOMEM;
     }
     cli_erase_progress();

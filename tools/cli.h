@@ -17,6 +17,8 @@ int cli_start(void);
 
 /* Flushes the output. Returns status, or EXIT_FAILURE if the output was lost. */
 int cli_finish(int status);
+/* For a printer that ran out of memory: says so, and makes cli_finish() fail. */
+void cli_lose_output(void);
 
 /* Each writes one line, escaped, so names may be passed raw. */
 void cli_print(const char *format, ...) __attribute__((format(printf, 1, 2)));

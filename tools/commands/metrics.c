@@ -16,7 +16,7 @@ static void print_metrics(const json_t *result)
     struct buffer text = {0};
 
     if (metrics_format(result, &text))
-        cli_error("cannot make the report: out of memory");
+        cli_lose_output();
     else
         (void)fwrite(text.data, 1, text.size, stdout); /* cli_finish() notices what was lost */
     buffer_free(&text);
