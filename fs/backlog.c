@@ -47,8 +47,7 @@ void backlog_await_room(struct volume *volume)
         condition_wait_until(&backlog->changed, &volume->lock, deadline);
 }
 
-/* How far the log is past the size at which writers are slowed. */
-static uint64_t overflow(const struct volume *volume)
+uint64_t backlog_overflow(const struct volume *volume)
 {
     uint64_t limit = volume->config.log_limit;
 
@@ -64,7 +63,7 @@ void backlog_throttle(struct volume *volume, uint64_t bytes)
         return;
     backlog_urge(volume);
     uint64_t halving_size = limit / 2 / HALVINGS + 1;
-    uint64_t over = overflow(volume);
+    uint64_t over = backlog_overflow(volume);
 
     if (!over)
         return;
@@ -79,7 +78,7 @@ void backlog_throttle(struct volume *volume, uint64_t bytes)
         return;
     thread_will_block();
     while (backlog->watched && clock_steady() < turn &&
-           overflow(volume) >= excess_u64(over, halving_size) + 1)
+           backlog_overflow(volume) >= excess_u64(over, halving_size) + 1)
         condition_wait_until(&backlog->changed, &volume->lock, turn);
     if (clock_steady() < turn) /* the log has shrunk, so the turns were too far apart */
         backlog->next_turn = 0;

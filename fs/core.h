@@ -94,6 +94,8 @@ int transaction_end(struct volume *volume, int err);
 /* Like transaction_end(), but keeps the lock. */
 int transaction_settle(struct volume *volume, int err);
 
+/* How far the log is past the size at which writers are slowed. With the lock held. */
+uint64_t backlog_overflow(const struct volume *volume);
 /* Slows the caller if the log is over its limit. With the lock held, which it may let go. */
 void backlog_throttle(struct volume *volume, uint64_t bytes);
 /* With the lock held. */

@@ -113,9 +113,7 @@ int volume_usage(struct volume *volume, struct store_usage *out)
     out->files = excess_u64(volume->meta->totals.files, out->kept_files);
     out->directories = excess_u64(volume->meta->totals.directories, holders);
     out->logical_bytes = excess_u64(volume->meta->totals.logical_bytes, out->kept_bytes);
-    out->slows_writers =
-        volume->log && excess_u64(log_bytes(volume->log), volume->backlog.stuck_log_bytes) >
-                           volume->config.log_limit / 2 * 3;
+    out->slows_writers = volume->log && backlog_overflow(volume);
     out->metadata_damaged = volume->meta->damaged;
     mutex_unlock(&volume->lock);
     const char *failure = store_failure(store);
