@@ -242,8 +242,10 @@ static void zero_for_stream(struct log *log, uint64_t record_size)
     uint64_t step = clamp_u64(log->file_size / STREAM_STEPS, 1, STREAM_STEP);
     uint64_t end = log->next.offset + record_size;
 
-    log->small_bytes = record_size < SMALL_RECORD ? log->small_bytes + record_size : 0;
-    if (end <= log->file_end || !log->next.offset || log->small_bytes < step ||
+    /* Counted anew in each file, so that the one that follows a last pack stays small. */
+    log->small_bytes =
+        log->next.offset && record_size < SMALL_RECORD ? log->small_bytes + record_size : 0;
+    if (end <= log->file_end || log->small_bytes < step ||
         max_u64(log->since_sync, log->before_sync) < 2 * step)
         return;
     if (zero_up_to(log, end - end % step + step))
