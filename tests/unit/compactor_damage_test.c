@@ -5,7 +5,7 @@
 #include "tests/support/reports.h"
 #include "tests/support/testing.h"
 
-enum { FILES = 40, NOISE_SIZE = 9001, FILES_IN_BLOCK = 3 };
+enum { FILES = 40, NOISE_SIZE = 5001, FILES_IN_BLOCK = 3 };
 
 static struct fixture with_files(bool packed)
 {
