@@ -46,6 +46,9 @@ enum request_kind request_kind_of(const void *request)
     case FUSE_MKDIR:
     case FUSE_SYMLINK:
     case FUSE_LINK:
+#if FUSE_KERNEL_MINOR_VERSION >= 37
+    case FUSE_TMPFILE:
+#endif
         return REQUEST_CREATE;
     case FUSE_RENAME:
     case FUSE_RENAME2:

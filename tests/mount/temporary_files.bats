@@ -26,6 +26,7 @@ has_old_libfuse() {
     fi
     with_temporary_file 'assert not os.listdir() and os.fstat(fd).st_nlink == 0'
     eventually status_is '.files == 0 and .logical_bytes == 0'
+    equal "$(balefs metrics "$MNT" | awk '/_count\{.*operation="create"/ { print $NF }')" 1
 
     with_temporary_file "assert os.system('\"\$BALEFS\" compact .') == 0; link('named')"
     equal "$(stat -c '%h %a' "$MNT/named")" '1 644'
