@@ -85,7 +85,8 @@ struct batch {
 int merge_directory(struct merge_run *run, uint64_t directory, const char *path, bool *refused);
 /* Ends the instant, syncs and frees. Returns the first error. */
 int merge_run_end(struct merge_run *run, int err);
-/* Counts a file as read. Any worker may call. Returns 0 or -ECANCELED. */
+/* Counts bytes as done: half of a file once it is read, and the rest once it is joined. Any worker
+   may call. Returns 0 or -ECANCELED. */
 int merge_progress(struct merge_run *run, unsigned worker, const char *stage, uint64_t bytes);
 
 /* inputs.c */

@@ -190,7 +190,11 @@ static int probe_input(void *context, size_t index, unsigned worker)
 
     if (err)
         err = input_blame(batch, input, err, &why);
-    return err ? err : merge_progress(run, worker, "reading", input->size);
+    if (err)
+        return err;
+    run->files_read++;
+    return merge_progress(run, worker, "reading",
+                          batch->options->rewrite ? input->size : input->size / 2);
 }
 
 static int settle_inputs(struct batch *batch)

@@ -65,7 +65,8 @@ int join_into(struct batch *batch, struct input **inputs, size_t count,
             result = result ? result : 1;
         }
         if (!result)
-            result = merge_progress(batch->run, worker, "merging", inputs[i]->size);
+            result = merge_progress(batch->run, worker, "merging",
+                                    inputs[i]->size - inputs[i]->size / 2);
     }
     if (!result)
         result = records_merger_finish(merger, &why);

@@ -32,7 +32,6 @@ struct pass {
 
 int merge_progress(struct merge_run *run, unsigned worker, const char *stage, uint64_t bytes)
 {
-    run->files_read += bytes > 0;
     run->bytes_read += bytes;
     if (run->task->compactor->stopping ||
         (!worker && progress_update(run->task->progress, stage, run->files_read, run->bytes_read)))

@@ -54,8 +54,9 @@ static int discard(void *context, struct slice piece)
     return 0;
 }
 
-static void expect_goal_of(struct fixture *fixture, const char *command, const char *path,
-                           const char *options, const char *stage)
+/* Returns the most files that the stage counted. */
+static uint64_t expect_goal_of(struct fixture *fixture, const char *command, const char *path,
+                               const char *options, const char *stage)
 {
     struct service service = {fixture->volume, fixture->compactor, .writable = true};
     json_t *fields = json_loads(options, 0, NULL);
@@ -73,6 +74,7 @@ static void expect_goal_of(struct fixture *fixture, const char *command, const c
     expect_goal_met(&watch);
     json_decref(request.result);
     json_decref(fields);
+    return watch.most.files;
 }
 
 static struct fixture with_files(void)
@@ -115,7 +117,9 @@ static void merging(void **state)
     fixture_mkdir(&fixture, "d/e");
     put_parts(&fixture, "d", 0, 20);
     put_parts(&fixture, "d/e", 0, 200);
-    expect_goal_of(&fixture, "merge", "/d", "{\"min-age\":\"0\",\"jobs\":\"1\"}", "merging");
+    assert_int_equal(
+        expect_goal_of(&fixture, "merge", "/d", "{\"min-age\":\"0\",\"jobs\":\"1\"}", "merging"),
+        20);
     expect_goal_of(&fixture, "merge", "/d", "{\"min-age\":\"0\",\"jobs\":\"1\",\"recursive\":true}",
                    "merging");
     fixture_free(&fixture);

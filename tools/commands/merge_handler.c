@@ -88,8 +88,7 @@ static const char *program_of_client(const struct request *request, char program
     return *field_text(request->fields, "duckdb", program, PATH_MAX) == '/' ? program : NULL;
 }
 
-/* At most: large files are passed over. Each byte counts as it is read, and again as it is merged.
- */
+/* At most: large files are passed over. */
 static void set_goals(const struct request *request, const struct merge_job *job)
 {
     struct census census = {0};
@@ -102,8 +101,8 @@ static void set_goals(const struct request *request, const struct merge_job *job
                          (struct file_counts){0}, &census))
         bytes = census.counted.counts.logical_bytes;
     census_free(&census);
-    progress_expect(request->progress, "reading", 0, job->options->rewrite ? bytes : 2 * bytes);
-    progress_expect(request->progress, "merging", 0, job->options->rewrite ? bytes : 2 * bytes);
+    progress_expect(request->progress, "reading", 0, bytes);
+    progress_expect(request->progress, "merging", 0, bytes);
 }
 
 static int merge_selection(struct request *request, const struct selection *selection,
