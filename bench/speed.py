@@ -123,7 +123,7 @@ class Comparison:
             figures_table(self.results, self.labels),
             f"{options.files:,} files and a large one of {mebibytes(options.large_size)}; median "
             f"of {runs}. In brackets: CPU time for a file, or for 1 MiB of the large one, in the "
-            f"client and the daemons together. † A sample, of about {options.seconds:g} s at most.",
+            "client and the daemons together. † A sample, not every file.",
             verdicts_table(self.results, self.labels),
         ]
         if (options.files, options.large_size) != (TARGET_FILES, TARGET_LARGE_SIZE):
