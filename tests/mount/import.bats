@@ -117,6 +117,25 @@ rewrite_until_newer() {
     report_is '.files == 0 and .segments_written == 0' import all.tar "$MNT/plain"
 }
 
+@test "ACLs that a tar holds only as text are kept, and one with an unknown name is refused" {
+    mkdir -p source/shared
+    echo one >source/named
+    echo two >source/masked
+    setfacl -m u:nobody:rw,g:daemon:r,u:1234:x source/named
+    setfacl -m g::rwx,g:5678:rw,m::r source/masked
+    setfacl -d -m u:nobody:rx,g:5678:rwx source/shared
+    tar -C source --format=posix --acls -cf acls.tar .
+    not grep -qa posix_acl acls.tar
+    balefs import acls.tar "$STORE:/all"
+    imported_as source /all
+
+    LC_ALL=C sed 's/user:nobody:rw-/user:n0b0dy:rw-/' acls.tar >unknown.tar
+    refused 1 "named.*unknown here" import unknown.tar "$STORE:/some"
+    mount_store
+    not test -e "$MNT/some/named"
+    cmp source/masked "$MNT/some/masked"
+}
+
 @test "of a name that a tar has twice the later counts, and a directory may follow its files" {
     helper forge_archive twice twice.tar
     mount_store
